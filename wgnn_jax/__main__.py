@@ -1,0 +1,3 @@
+from wgnn_jax.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The stages of Algorithm 2, as pure functions."""

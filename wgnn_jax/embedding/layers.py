@@ -1,0 +1,82 @@
+"""The Wasserstein layers of Algorithm 2 (Chen et al. 2021)."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import jraph
+from jax import Array
+from jax.typing import ArrayLike
+
+from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
+from wgnn_jax.embedding.orthogonal import orthogonalize
+from wgnn_jax.graph.segments import neighborhoods
+from wgnn_jax.transport.barycenters import read_method, warn_if_missed
+from wgnn_jax.transport.costs import Cost, log_gibbs, read_cost
+from wgnn_jax.transport.solver import solve
+
+State = TypeVar("State")
+
+
+def to_histograms(u: ArrayLike) -> Array:
+    """Each row of `u` as a histogram over its columns: a softmax."""
+    return jax.nn.softmax(as_float(u), axis=-1)
+
+
+def wasserstein_layers(
+    graph: jraph.GraphsTuple,
+    u: ArrayLike,
+    cost: Cost,
+    layers: int = 14,
+    hops: int = 2,
+    *,
+    epsilon: ArrayLike | None = 0.01,
+    max_iterations: int = 100,
+    tolerance: ArrayLike = 0.0,
+    debiased: bool = False,
+    edge_weights: ArrayLike | None = None,
+    self_weight: ArrayLike | None = None,
+    max_degree: int | None = None,
+) -> Array:
+    """The mean of the layers' outputs, `[nodes, k]`, from the factors `u`, `[nodes, k]`.
+
+    A layer turns rows into histograms, replaces each by its neighbourhood's barycenter `hops`
+    times, takes logarithms and orthogonalises the columns. One compiled hop serves them all.
+
+    The defaults are the paper's, whose ε is absolute. The keyword arguments are those of
+    `neighbor_barycenters`.
+    """
+    u = as_float(u)
+    if u.ndim != 2:
+        raise ValueError(f"u must have shape (nodes, factors), got {u.shape}.")
+    check_values("u", u, signed=True)
+    layers, hops = check_count("layers", layers), check_count("hops", hops)
+    matrix, epsilon = read_cost(cost, epsilon, u.shape[1])
+    if matrix.shape[1] != u.shape[1]:
+        raise ValueError(f"cost must be square to be used hop after hop, got {matrix.shape}.")
+    method = read_method(max_iterations, tolerance, debiased, matrix)
+    segments, weights = neighborhoods(graph, len(u), edge_weights, self_weight, max_degree)
+    log_kernel = log_gibbs(matrix, epsilon)
+    traced = is_traced(u, log_kernel, segments, weights, tolerance)
+
+    def hop(log_p: Array) -> Array:
+        outcome = solve(log_p, segments, weights, log_kernel, tolerance, method)
+        warn_if_missed(outcome.residual, tolerance, "barycenters", stacklevel=6)
+        return outcome.log_b
+
+    def layer(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        u, total = state
+        u = orthogonalize(_repeat(hop, jax.nn.log_softmax(u), hops, traced))
+        return u, total + u
+
+    return _repeat(layer, (u, jnp.zeros_like(u)), layers, traced)[1] / layers
+
+
+def _repeat(function: Callable[[Any], Any], state: State, times: int, traced: bool) -> State:
+    """A compiled loop when tracing; else a Python one, in which the solver can use threads."""
+    if traced:
+        return jax.lax.scan(lambda state, _: (function(state), None), state, length=times)[0]
+    for _ in range(times):
+        state = function(state)
+    return state

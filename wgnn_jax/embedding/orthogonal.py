@@ -1,0 +1,69 @@
+"""Gram-Schmidt orthogonalisation, with a derivative that survives dependent columns."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
+
+from wgnn_jax.arrays import as_float, matmul
+
+# A column is dependent if what is left of it is this many rounding errors of its length, or fewer.
+_DEPENDENT = 8
+
+
+def orthogonalize(u: ArrayLike) -> Array:
+    """Gram-Schmidt on the columns of `u`, `[n, k]`: Q of its QR with a positive diagonal.
+
+    A column that depends on those before it has no direction of its own, and becomes zero.
+    """
+    u = as_float(u)
+    if u.ndim != 2:
+        raise ValueError(f"u must be a matrix, got shape {u.shape}.")
+    return _orthogonalize(u)
+
+
+@jax.jit
+def _orthogonalize(u: Array) -> Array:
+    return _factor(u)[0]
+
+
+@jax.custom_jvp
+def _factor(u: Array) -> tuple[Array, Array]:
+    """Q and an invertible R with `u = Q R` to rounding; dependent columns are zero in Q."""
+    rows, columns = u.shape
+    # Householder, as Cholesky-QR fails in float32 on the condition numbers that log softmax gives.
+    q, r = jnp.linalg.qr(jnp.pad(u, ((0, max(columns - rows, 0)), (0, 0))))
+    noise = _DEPENDENT * jnp.finfo(u.dtype).eps * jnp.linalg.norm(r, axis=0)
+
+    # Householder gives a dependent column an arbitrary direction, which later columns then avoid.
+    # Gram-Schmidt on the small R, run twice a column for accuracy, leaves that direction out.
+    def resolve() -> tuple[Array, Array, Array]:
+        def keep_if_new(column: Array, basis: Array) -> Array:
+            rest = r[:, column]
+            for _ in range(2):
+                rest -= matmul(basis, matmul(rest, basis))
+            length = jnp.linalg.norm(rest)
+            return basis.at[:, column].set(jnp.where(length > noise[column], rest / length, 0))
+
+        basis = jax.lax.fori_loop(0, columns, keep_if_new, jnp.zeros_like(r))
+        return matmul(q, basis), jnp.triu(matmul(basis.T, r)), jnp.any(basis != 0, axis=0)
+
+    def orient() -> tuple[Array, Array, Array]:
+        signs = jnp.sign(jnp.diag(r))
+        return q * signs[None], r * signs[:, None], signs != 0
+
+    q, r, kept = jax.lax.cond(jnp.any(jnp.abs(jnp.diag(r)) <= noise), resolve, orient)
+    return q[:rows], r + jnp.diag(~kept).astype(r.dtype)
+
+
+@_factor.defjvp
+def _factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    q, r = _factor(primals[0])
+    kept = jnp.any(q != 0, axis=0)
+    # With M = Qᵀ dU R⁻¹, the antisymmetric Qᵀ dQ equals M below the diagonal.
+    moved = jnp.where(kept[None], solve_triangular(r, tangents[0].T, trans="T").T, 0)
+    inside = matmul(q.T, moved)
+    lower = jnp.tril(inside, -1)
+    upper = inside - lower + lower.T
+    return (q, r), (moved - matmul(q, upper), matmul(upper, r))

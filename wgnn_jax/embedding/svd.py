@@ -1,0 +1,103 @@
+"""Truncated SVD of a dense or sparse matrix, by subspace iteration (Halko et al. 2011)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wgnn_jax.arrays import check_count, check_values, matmul
+from wgnn_jax.embedding.orthogonal import orthogonalize
+from wgnn_jax.graph.sparse import SparseMatrix, as_matrix, multiply
+
+_NARROWEST_SUBSPACE = 128
+
+
+def truncated_svd(
+    x: Any, rank: int, key: Array, *, iterations: int = 16
+) -> tuple[Array, Array, Array]:
+    """`u, s, vt` with `x ≈ u @ diag(s) @ vt`, for the `min(rank, *x.shape)` largest `s`.
+
+    `x` is an array, a SciPy sparse matrix or a JAX `BCOO`, and is never made dense. The result is
+    exact to rounding if the shorter side is at most twice the subspace, which is `2 * rank` or 128
+    wide. Otherwise it is the best within the subspace after `iterations` steps from `key`.
+
+    Signs are fixed: the entry of largest magnitude in each row of `vt` is positive. Where `x` has
+    a lower rank, the remaining factors are zero.
+    """
+    matrix = as_matrix(x)
+    if len(matrix.shape) != 2 or 0 in matrix.shape:
+        raise ValueError(f"x must be a matrix with rows and columns, got shape {matrix.shape}.")
+    check_values("x", matrix.values if isinstance(matrix, SparseMatrix) else matrix, signed=True)
+    rank = min(check_count("rank", rank), *matrix.shape)
+    return _truncated_svd(matrix, key, rank, check_count("iterations", iterations))
+
+
+@jax.jit(static_argnames=("rank", "iterations"))
+def _truncated_svd(
+    x: Array | SparseMatrix, key: Array, rank: int, iterations: int
+) -> tuple[Array, Array, Array]:
+    wide = x.shape[0] < x.shape[1]
+    tall = x.T if wide else x
+    width = max(2 * rank, _NARROWEST_SUBSPACE)
+    # Scaled to entries near 1, so that squares neither overflow nor vanish.
+    entries = (x.values, x.right) if isinstance(x, SparseMatrix) else (x,)
+    unit = lax.stop_gradient(jnp.max(jnp.stack([jnp.abs(a).max(initial=0) for a in entries])))
+    unit = jnp.where(unit > 0, unit, 1)
+    if tall.shape[1] <= 2 * width:
+        basis = jnp.eye(tall.shape[1], dtype=x.dtype)
+    else:
+        start = jax.random.normal(key, (tall.shape[1], width), x.dtype)
+        basis = _dominant_subspace(tall, unit, start, iterations)
+    left, s, right = (f[..., :rank] for f in _svd(multiply(tall, basis / unit)))
+    u, v = (matmul(basis, right), left) if wide else (left, matmul(basis, right))
+    # The first of the entries that tie for largest decides, so that rounding can't.
+    size = jnp.abs(v)
+    decisive = jnp.argmax(size >= (1 - 1e-3) * size.max(axis=0, keepdims=True), axis=0)
+    signs = jnp.sign(v[decisive, jnp.arange(rank)])[None]
+    return u * signs, s * unit, (v * signs).T
+
+
+def _dominant_subspace(
+    x: Array | SparseMatrix, unit: Array, start: Array, iterations: int
+) -> Array:
+    def step(loop: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
+        basis, shift = loop
+        image = multiply(x.T, multiply(x, basis / unit) / unit) - shift * basis
+        following = orthogonalize(image)
+        # Shifting xᵀx by half its smallest eigenvalue in the subspace centres the unwanted ones
+        # on zero, which about halves the steps needed.
+        smallest = jnp.min(jnp.sum(following * image, axis=0)) + shift
+        return (following, smallest / 2), None
+
+    return lax.scan(step, (orthogonalize(start), jnp.zeros((), x.dtype)), length=iterations)[0][0]
+
+
+@jax.custom_jvp
+def _svd(a: Array) -> tuple[Array, Array, Array]:
+    """`u, s, v` of a tall matrix, with zeros in place of the factors that are rounding error."""
+    u, s, vt = jnp.linalg.svd(a, full_matrices=False)
+    real = s > _noise(s)
+    return u * real[None], s * real, vt.T * real[None]
+
+
+def _noise(s: Array) -> Array:
+    return 16 * jnp.finfo(s.dtype).eps * s[0]
+
+
+@_svd.defjvp
+def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    """The usual derivative, less the rotations among equal singular values, which are undefined."""
+    u, s, v = _svd(primals[0])
+
+    def reciprocal(x: Array) -> Array:
+        clear = jnp.abs(x) > _noise(s)
+        return jnp.where(clear, 1 / jnp.where(clear, x, 1), 0)
+
+    along_u, along_v = matmul(tangents[0], v), matmul(tangents[0].T, u)
+    inside = matmul(u.T, along_u)
+    together = (inside + inside.T) / 2 * reciprocal(s[None] - s[:, None])
+    apart = (inside - inside.T) / 2 * reciprocal(s[None] + s[:, None])
+    u_dot = matmul(u, together + apart) + (along_u - matmul(u, inside)) * reciprocal(s)[None]
+    v_dot = matmul(v, together - apart) + (along_v - matmul(v, inside.T)) * reciprocal(s)[None]
+    return (u, s, v), (u_dot, jnp.diag(inside), v_dot)

@@ -1,0 +1,1 @@
+"""The front doors: validation, column encoding, presets and learned state."""

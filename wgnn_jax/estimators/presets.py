@@ -1,0 +1,83 @@
+"""The settings of each preset, and the caller's overrides of them."""
+
+import dataclasses
+import numbers
+from typing import Any, TypeVar
+
+import numpy as np
+
+from wgnn_jax.arrays import check_choice, check_count
+from wgnn_jax.estimators.attributes import Missingness
+from wgnn_jax.tasks.classification import HeadSettings
+
+PRESETS = ("paper",)
+
+Settings = TypeVar("Settings", "EmbeddingSettings", HeadSettings)
+
+
+@dataclasses.dataclass(frozen=True)
+class EmbeddingSettings:
+    rank: int
+    layers: int
+    hops: int
+    epsilon: float
+    max_iterations: int
+    tolerance: float
+    fill: str
+    cost: str
+
+
+def embedding_settings(preset: str, holes: Missingness, **overrides: Any) -> EmbeddingSettings:
+    """Section 4.2.1 gives L and h for rates 0.1 to 0.9; other rates take the nearest's."""
+    check_choice("preset", preset, PRESETS)
+    if holes.kind == "entire":
+        layers, hops = (10, 2) if holes.rate < 0.55 else (14, 6)
+    else:
+        layers, hops = 14, 2 if holes.rate < 0.35 else 4 if holes.rate < 0.65 else 6
+    paper = EmbeddingSettings(64, layers, hops, 0.01, 100, 0.0, "zero", "squared")
+    settings = _override(paper, overrides)
+    for name in ("rank", "layers", "hops", "max_iterations"):
+        check_count(name, getattr(settings, name))
+    _check_number("epsilon", settings.epsilon, zero=False)
+    _check_number("tolerance", settings.tolerance)
+    check_choice("fill", settings.fill, ("zero", "mean"))
+    check_choice("cost", settings.cost, ("squared", "absolute"))
+    return settings
+
+
+def head_settings(preset: str, **overrides: Any) -> HeadSettings:
+    check_choice("preset", preset, PRESETS)
+    for name in ("hidden", "weight_decay"):
+        if overrides.get(name) is not None:
+            overrides[name] = tuple(np.atleast_1d(overrides[name]).tolist())
+    paper = HeadSettings((128,), 0.5, 0.01, (0.0, 5e-4, 2e-3, 5e-3, 2e-2), 1000, 100)
+    settings = _override(paper, overrides)
+    for width in settings.hidden:
+        check_count("hidden", width)
+    for decay in settings.weight_decay or [None]:
+        _check_number("weight_decay", decay)
+    _check_number("dropout", settings.dropout, below=1)
+    _check_number("learning_rate", settings.learning_rate, zero=False)
+    check_count("max_epochs", settings.max_epochs)
+    check_count("patience", settings.patience)
+    return settings
+
+
+def seed_of(random_state: int | None) -> int:
+    """`random_state`, checked; a fresh seed for None."""
+    if random_state is None:
+        return int(np.random.default_rng().integers(2**31))
+    return check_count("random_state", random_state, 0) % 2**32
+
+
+def _override(settings: Settings, overrides: dict[str, Any]) -> Settings:
+    names = [field.name for field in dataclasses.fields(settings)]
+    if unknown := sorted(set(overrides) - set(names)):
+        raise TypeError(f"There is no setting {unknown[0]!r}; the settings are {', '.join(names)}.")
+    return dataclasses.replace(settings, **{k: v for k, v in overrides.items() if v is not None})
+
+
+def _check_number(name: str, value: Any, *, zero: bool = True, below: float = np.inf) -> None:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < below and (zero or value != 0)):
+        interval = f"{'[' if zero else '('}0, {below:g})"
+        raise ValueError(f"{name} must be a number in {interval}, got {value!r}.")

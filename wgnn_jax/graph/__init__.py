@@ -1,0 +1,1 @@
+"""Graph construction, neighbourhoods, tiling and sparse products."""

@@ -1,0 +1,198 @@
+"""Building a `jraph.GraphsTuple` on the host, from edge lists or other libraries' graphs."""
+
+from typing import Any, Literal
+
+import jax
+import jraph
+import numpy as np
+import scipy.sparse
+from numpy.typing import ArrayLike
+
+from wgnn_jax.arrays import check_choice, check_count, check_values
+from wgnn_jax.graph.segments import check_edges, check_endpoints, weights_of
+
+Combine = Literal["sum", "mean", "max", "min"]
+
+# Edges and the nodes' own entries are indexed together, in 32 bits.
+MAX_ENTRIES = 2**31 - 1
+
+
+class WeightConflictError(ValueError):
+    """An edge is listed more than once, with different weights."""
+
+    def __init__(self, message: str, position: int) -> None:
+        super().__init__(message)
+        self.position = position  # of one of its listings
+
+
+def make_graph(
+    senders: ArrayLike,
+    receivers: ArrayLike,
+    num_nodes: int | None = None,
+    nodes: Any = None,
+    weights: ArrayLike | None = None,
+    directed: bool = False,
+    *,
+    combine: Combine | None = None,
+) -> jraph.GraphsTuple:
+    """A checked graph, with its edges sorted by receiver and each listed once a direction.
+
+    Args:
+        senders, receivers: `[edges]`, positions from 0.
+        num_nodes: None means the rows of `nodes`, or else one more than the largest position.
+        nodes: Stored as `graph.nodes`.
+        weights: `[edges]`, not negative; stored as `graph.edges`.
+        directed: If False, each edge goes both ways.
+        combine: What to do with an edge that is listed twice (or, unless `directed`, in both
+            directions) with different weights. None refuses it.
+
+    >>> graph = make_graph([0, 1, 1], [1, 0, 2], num_nodes=4)
+    >>> graph.senders.tolist(), graph.receivers.tolist()
+    ([1, 0, 2, 1], [0, 1, 1, 2])
+    """
+    check_choice("combine", combine, (None, "sum", "mean", "max", "min"))
+    senders, receivers = _positions("senders", senders), _positions("receivers", receivers)
+    rows = [np.shape(leaf)[0] for leaf in jax.tree.leaves(nodes, is_leaf=_is_list)]
+    if num_nodes is None:
+        num_nodes = rows[0] if rows else 1 + max(x.max(initial=-1) for x in (senders, receivers))
+    num_nodes = check_count("num_nodes", num_nodes)
+    if any(count != num_nodes for count in rows):
+        raise ValueError(f"nodes must have a row for each of {num_nodes} nodes, got {rows} rows.")
+    if num_nodes + (1 if directed else 2) * senders.size > MAX_ENTRIES:
+        raise ValueError(f"A graph can have {MAX_ENTRIES:,} nodes and directed edges in all.")
+    check_endpoints(senders, receivers, num_nodes)
+    if not directed:
+        senders, receivers = np.minimum(senders, receivers), np.maximum(senders, receivers)
+    keys, edge = np.unique(receivers * num_nodes + senders, return_inverse=True)
+    if weights is not None:
+        weights = _combined(
+            np.asarray(weights, float), edge, len(keys), combine, senders, receivers
+        )
+    receivers, senders = np.divmod(keys, num_nodes)
+    if not directed:
+        mirror = np.flatnonzero(senders != receivers)
+        keys = np.concatenate([keys, senders[mirror] * num_nodes + receivers[mirror]])
+        order = np.argsort(keys)
+        receivers, senders = np.divmod(keys[order], num_nodes)
+        if weights is not None:
+            weights = np.concatenate([weights, weights[mirror]])[order]
+    return jraph.GraphsTuple(
+        nodes=np.asarray(nodes) if _is_list(nodes) else nodes,
+        edges=weights,
+        senders=senders.astype(np.int32),
+        receivers=receivers.astype(np.int32),
+        globals=None,
+        n_node=np.array([num_nodes], np.int32),
+        n_edge=np.array([len(senders)], np.int32),
+    )
+
+
+def as_graph(obj: Any, *, combine: Combine | None = None) -> jraph.GraphsTuple:
+    """A checked `GraphsTuple` with the edges of `obj`, in their own directions.
+
+    Takes a `GraphsTuple` (returned as it is), a SciPy sparse matrix (`obj[i, j]` weighs the edge
+    from i to j), a NetworkX graph (nodes in the order of `obj.nodes`, weights from `"weight"`) or
+    a PyTorch Geometric `Data` (`x`, and `edge_weight` or a one-column `edge_attr`).
+    """
+    if isinstance(obj, jraph.GraphsTuple):
+        check_edges(obj, count_nodes(obj))
+        if weights_of(obj) is not None:
+            check_values("graph.edges", obj.edges)
+        return obj
+    if scipy.sparse.issparse(obj):
+        return _from_scipy(obj)
+    if hasattr(obj, "is_multigraph"):
+        return _from_networkx(obj, combine)
+    if hasattr(obj, "edge_index"):
+        return _from_pyg(obj, combine)
+    raise TypeError(
+        "as_graph takes a jraph.GraphsTuple, a SciPy sparse matrix, a NetworkX graph or a PyTorch "
+        f"Geometric Data, got {type(obj).__name__}. For a list of edges, use make_graph."
+    )
+
+
+def count_nodes(graph: jraph.GraphsTuple) -> int:
+    return int(np.sum(np.asarray(graph.n_node)))
+
+
+def _is_list(x: Any) -> bool:
+    return isinstance(x, list)
+
+
+def _positions(name: str, values: ArrayLike) -> np.ndarray:
+    values = np.asarray(values)
+    whole = values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all()
+    if values.dtype.kind not in "iu" and not whole:
+        raise TypeError(
+            f"{name} must be whole numbers, the nodes' positions, got {values.dtype}. "
+            "For nodes with ids of their own, use read_graph."
+        )
+    return values.astype(np.int64)
+
+
+def _combined(
+    weights: np.ndarray,
+    edge: np.ndarray,
+    count: int,
+    combine: Combine | None,
+    senders: np.ndarray,
+    receivers: np.ndarray,
+) -> np.ndarray:
+    """One weight for each of `count` distinct edges, of which listing i is number `edge[i]`."""
+    if weights.shape != edge.shape:
+        raise ValueError(f"weights must have shape {edge.shape}, one an edge, got {weights.shape}.")
+    check_values("weights", weights)
+    if combine in ("sum", "mean"):
+        total = np.bincount(edge, weights, count)
+        return total if combine == "sum" else total / np.bincount(edge, minlength=count)
+    extreme = np.full(count, np.inf if combine == "min" else 0.0)
+    (np.minimum if combine == "min" else np.maximum).at(extreme, edge, weights)
+    differing = np.flatnonzero(~np.isclose(weights, extreme[edge], rtol=1e-6, atol=0))
+    if combine is None and differing.size:
+        first = int(differing[0])
+        raise WeightConflictError(
+            f"The edge between nodes {senders[first]} and {receivers[first]} is listed with the "
+            f"weights {weights[first]:g} and {extreme[edge[first]]:g}. Say how to combine them "
+            'with combine="sum", "mean", "max" or "min".',
+            first,
+        )
+    return extreme
+
+
+def _from_scipy(matrix: Any) -> jraph.GraphsTuple:
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"An adjacency matrix must be square, got shape {matrix.shape}.")
+    entries = scipy.sparse.coo_array(matrix, copy=True)
+    entries.sum_duplicates()
+    entries.eliminate_zeros()
+    weights = None if (entries.data == 1).all() else entries.data
+    return make_graph(entries.row, entries.col, matrix.shape[0], None, weights, directed=True)
+
+
+def _from_networkx(graph: Any, combine: Combine | None) -> jraph.GraphsTuple:
+    position = {node: i for i, node in enumerate(graph.nodes)}
+    edges = [(position[a], position[b], w) for a, b, w in graph.edges(data="weight", default=1)]
+    senders, receivers, weights = np.array(edges, float).reshape(-1, 3).T
+    weighted = combine == "sum" or (weights != 1).any()
+    return make_graph(
+        senders,
+        receivers,
+        len(position),
+        weights=weights if weighted else None,
+        directed=graph.is_directed(),
+        combine=combine,
+    )
+
+
+def _from_pyg(data: Any, combine: Combine | None) -> jraph.GraphsTuple:
+    def array(name: str) -> np.ndarray | None:
+        tensor = getattr(data, name, None)
+        return None if tensor is None else tensor.detach().cpu().numpy()
+
+    edges, weights, attributes = array("edge_index"), array("edge_weight"), array("edge_attr")
+    senders, receivers = np.empty((2, 0), int) if edges is None else edges
+    if weights is None and attributes is not None and attributes.size == len(senders):
+        weights = attributes.ravel()
+    return make_graph(
+        senders, receivers, data.num_nodes, array("x"), weights, True, combine=combine
+    )

@@ -1,0 +1,146 @@
+"""Groups of rows, sorted so that each group's members are adjacent."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jraph
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from wgnn_jax.arrays import check_count, check_values, is_traced, namespace
+
+# Known segment sizes are rounded up to this or to a power of two, so that graphs of one shape
+# share a compiled program.
+_SMALLEST_BOUND = 256
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Segments:
+    """Segment `i` holds the rows `rows[starts[i]:starts[i + 1]]`; later entries are padding."""
+
+    rows: Array  # [members]
+    starts: Array  # [segments + 1]
+    longest: int = dataclasses.field(metadata={"static": True})  # no segment is larger
+
+
+def group(
+    segment_ids: Any, num_segments: int, rows: Any, weights: Any, longest: int | None = None
+) -> tuple[Segments, Array | None]:
+    """Sort `rows` and `weights` by segment. Ids outside `[0, num_segments)` are padding.
+
+    `longest` bounds the segments' sizes where the ids are traced and so can't be counted.
+    """
+    xp = namespace(segment_ids, rows)
+    ids = xp.asarray(segment_ids)
+    ids = xp.where((ids >= 0) & (ids < num_segments), ids, num_segments).astype(np.int32)
+    order = xp.argsort(ids, stable=True)
+    starts = xp.searchsorted(ids[order], xp.arange(num_segments + 1, dtype=np.int32))
+    if xp is np:
+        longest = int(np.diff(starts).max(initial=1))
+    bound = len(ids) if longest is None else max(_SMALLEST_BOUND, 1 << (longest - 1).bit_length())
+    segments = Segments(
+        xp.asarray(rows)[order].astype(np.int32), starts.astype(np.int32), min(bound, len(ids))
+    )
+    return segments, None if weights is None else namespace(weights, order).asarray(weights)[order]
+
+
+def neighborhoods(
+    graph: jraph.GraphsTuple,
+    num_nodes: int,
+    edge_weights: ArrayLike | None = None,
+    self_weight: ArrayLike | None = None,
+    max_degree: int | None = None,
+) -> tuple[Segments, Array | None]:
+    """Each node's incoming edges plus the node itself, once, with their weights if any."""
+    check_edges(graph, num_nodes)
+    xp = namespace(graph.senders, graph.receivers)
+    senders, receivers = xp.asarray(graph.senders), xp.asarray(graph.receivers)
+    # The input's self-loops become padding. So do jraph's dummy edges, which are all self-loops.
+    real = (senders != receivers) & (senders >= 0) & (senders < num_nodes) & (receivers >= 0)
+    receivers = xp.where(real, receivers, num_nodes)
+    weights = weights_of(graph) if edge_weights is None else edge_weights
+    if weights is not None or self_weight is not None:
+        weights = _with_self_weights(weights, self_weight, receivers, num_nodes)
+    nodes = xp.arange(num_nodes, dtype=np.int32)
+    return group(
+        xp.concatenate([receivers, nodes]),
+        num_nodes,
+        xp.concatenate([senders, nodes]),
+        weights,
+        None if max_degree is None else check_count("max_degree", max_degree, 0) + 1,
+    )
+
+
+def weights_of(graph: jraph.GraphsTuple) -> Any:
+    """`graph.edges` if that is a vector, else None."""
+    return graph.edges if getattr(graph.edges, "ndim", None) == 1 else None
+
+
+def check_edges(graph: Any, num_nodes: int) -> None:
+    """Check the edges' shapes and, unless they are traced, that they join existing nodes."""
+    if not isinstance(graph, jraph.GraphsTuple):
+        raise TypeError(
+            f"graph must be a jraph.GraphsTuple, got {type(graph).__name__}; "
+            "convert it with as_graph, or build it with make_graph."
+        )
+    if (
+        not is_traced(graph.n_node)
+        and (total := int(np.sum(np.asarray(graph.n_node)))) != num_nodes
+    ):
+        raise ValueError(f"The graph has {total} nodes, but the node array has {num_nodes} rows.")
+    check_endpoints(graph.senders, graph.receivers, num_nodes)
+
+
+def check_endpoints(senders: Any, receivers: Any, num_nodes: int) -> None:
+    if np.ndim(senders) != 1 or np.shape(senders) != np.shape(receivers):
+        raise ValueError(
+            "senders and receivers must be vectors of one length, "
+            f"got shapes {np.shape(senders)} and {np.shape(receivers)}."
+        )
+    if is_traced(senders, receivers):
+        return
+    for name, ends in (("senders", np.asarray(senders)), ("receivers", np.asarray(receivers))):
+        outside = np.flatnonzero((ends < 0) | (ends >= num_nodes))
+        if outside.size:
+            raise ValueError(
+                f"Edge {outside[0]} joins a node that does not exist: {name}[{outside[0]}] is "
+                f"{ends[outside[0]]}, and the graph has nodes 0 to {num_nodes - 1}."
+            )
+
+
+def _with_self_weights(weights: Any, self_weight: Any, receivers: Any, num_nodes: int) -> Array:
+    """The edges' weights, followed by each node's own."""
+    weights = np.ones(len(receivers), np.float32) if weights is None else weights
+    if np.shape(weights) != receivers.shape:
+        raise ValueError(
+            f"Edge weights must have shape {receivers.shape}, one an edge, got {np.shape(weights)}."
+        )
+    if np.shape(self_weight) not in ((), (num_nodes,)):
+        raise ValueError(
+            f"self_weight must be a number or have shape ({num_nodes},), "
+            f"got {np.shape(self_weight)}."
+        )
+    check_values("edge_weights", weights)
+    if self_weight is not None:
+        check_values("self_weight", self_weight)
+        self_weight = jnp.asarray(self_weight)
+    return _append_self_weights(jnp.asarray(weights), self_weight, receivers, num_nodes)
+
+
+@jax.jit(static_argnames="num_nodes")
+def _append_self_weights(
+    weights: Array, self_weight: Array | None, receivers: Array, num_nodes: int
+) -> Array:
+    weights = weights.astype(jnp.result_type(weights, jnp.float32))
+    if self_weight is None:
+        # An edge of weight zero is no edge: it doesn't count in the mean, and has no gradient.
+        present = weights != 0
+        total = jax.ops.segment_sum(jnp.where(present, weights, 0), receivers, num_nodes)
+        count = jax.ops.segment_sum(present.astype(weights.dtype), receivers, num_nodes)
+        self_weight = jnp.where(count > 0, total / jnp.maximum(count, 1), 1)
+    own = jnp.broadcast_to(self_weight, (num_nodes,)).astype(weights.dtype)
+    return jnp.concatenate([weights, own])

@@ -1,0 +1,76 @@
+"""A sparse matrix for compiled programs, whose products take memory in its rows, not entries."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array, lax
+
+from wgnn_jax.arrays import as_float, matmul, on_cpu
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SparseMatrix:
+    """Entries in any order, plus `left @ right.T`, which can fill whole rows at no cost."""
+
+    rows: Array
+    columns: Array
+    values: Array
+    left: Array  # [rows, terms]
+    right: Array  # [columns, terms]
+
+    @classmethod
+    def of(cls, matrix: Any) -> "SparseMatrix":
+        """From a SciPy sparse matrix, or a `BCOO` or `BCSR` array of JAX."""
+        if scipy.sparse.issparse(matrix):
+            matrix = matrix.tocoo()
+            rows, columns = matrix.row.astype(np.int32), matrix.col.astype(np.int32)
+        else:
+            matrix = matrix.to_bcoo() if hasattr(matrix, "indptr") else matrix
+            if matrix.n_sparse != 2:
+                raise ValueError("A BCOO matrix must be sparse in both of its axes.")
+            rows, columns = matrix.indices.T
+        values = as_float(matrix.data)
+        left, right = (np.zeros((size, 0), values.dtype) for size in matrix.shape)
+        return cls(*map(jnp.asarray, (rows, columns, values, left, right)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.left), len(self.right)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def T(self) -> "SparseMatrix":
+        return SparseMatrix(self.columns, self.rows, self.values, self.right, self.left)
+
+    def __matmul__(self, x: Array) -> Array:
+        """Entries go a chunk at a time, so that their rows of `x` stay in cache."""
+        chunk = max(1, min(len(self.values), (2**16 if on_cpu() else 2**25) // x.shape[1]))
+        padding = (0, -len(self.values) % chunk)
+        entries = [
+            jnp.pad(a, padding).reshape(-1, chunk) for a in (self.rows, self.columns, self.values)
+        ]
+
+        def add(total: Array, entries: list[Array]) -> tuple[Array, None]:
+            rows, columns, values = entries
+            return total.at[rows].add(values[:, None] * x.at[columns].get(mode="clip")), None
+
+        return lax.scan(add, matmul(self.left, matmul(self.right.T, x)), entries)[0]
+
+
+def as_matrix(x: Any) -> Array | SparseMatrix:
+    if isinstance(x, SparseMatrix):
+        return x
+    # SciPy's and JAX's sparse matrices all have this method.
+    return SparseMatrix.of(x) if hasattr(x, "todense") else as_float(x)
+
+
+def multiply(a: Array | SparseMatrix, x: Array) -> Array:
+    return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)

@@ -1,0 +1,6 @@
+"""Flax (Linen) modules."""
+
+from wgnn_jax.nn.conv import WGNN, BarycenterConv
+from wgnn_jax.nn.heads import MLP
+
+__all__ = ["MLP", "WGNN", "BarycenterConv"]

@@ -1,0 +1,1 @@
+"""Learning tasks as pure functions, on one training loop."""

@@ -1,0 +1,1 @@
+"""Costs, the barycenter iteration, its gradient, and distances."""

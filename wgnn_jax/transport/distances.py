@@ -1,0 +1,116 @@
+"""Entropic Wasserstein distances between nodes, through OTT's Sinkhorn solver."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from wgnn_jax.arrays import as_float, check_count, check_values, on_cpu
+from wgnn_jax.graph.segments import check_endpoints
+from wgnn_jax.transport.barycenters import MAX_ITERATIONS, count_rows, warn_if_missed
+from wgnn_jax.transport.costs import Cost, absolute_epsilon, read_cost
+
+
+class Distances(NamedTuple):
+    """One distance a pair, in the cost's unit: a squared cost gives squared distances."""
+
+    distances: Array
+    residual: Array  # the L1 error of the transport plan's marginal
+    converged: Array
+
+
+def wasserstein_distances(
+    histograms: ArrayLike,
+    senders: ArrayLike,
+    receivers: ArrayLike,
+    cost: Cost,
+    epsilon: ArrayLike | None = None,
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float = 1e-3,
+    *,
+    debiased: bool = True,
+) -> Distances:
+    """The cost of transport from each sender's histogram to its receiver's.
+
+    For a graph's edges, pass `graph.senders` and `graph.receivers`. Works under `jit`, `vmap` and
+    `grad`. The cost must be square; it and `epsilon` are as in `segment_barycenters`.
+
+    Args:
+        histograms: `[nodes, bins]`. Each row is divided by its sum; a row of zeros is uniform.
+        max_iterations, tolerance: Static.
+        debiased: Give the Sinkhorn divergence OT(a, b) - OT(a, a) / 2 - OT(b, b) / 2, which is
+            zero between equal histograms. Otherwise give OT(a, b) = min <P, C> + ε KL(P | a bᵀ).
+    """
+    num_nodes = count_rows(histograms)
+    check_values("histograms", histograms)
+    check_values("tolerance", tolerance)
+    check_endpoints(senders, receivers, num_nodes)
+    histograms = as_float(histograms)
+    matrix, epsilon = read_cost(cost, epsilon, histograms.shape[1])
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"cost must be square to compare two nodes, got {matrix.shape}.")
+    pairs = jnp.stack([jnp.asarray(senders, jnp.int32), jnp.asarray(receivers, jnp.int32)], axis=1)
+    steps = check_count("max_iterations", max_iterations)
+    out = _distances(histograms, pairs, matrix, epsilon, steps, float(tolerance), debiased)
+    warn_if_missed(out.residual, tolerance, "distances", stacklevel=2)
+    return out
+
+
+@jax.jit(static_argnames=("max_iterations", "tolerance", "debiased"))
+def _distances(
+    histograms: Array,
+    pairs: Array,
+    cost: Array,
+    epsilon: ArrayLike | None,
+    max_iterations: int,
+    tolerance: float,
+    debiased: bool,
+) -> Distances:
+    from ott.geometry.geometry import Geometry  # Importing ott takes a second.
+    from ott.problems.linear.linear_problem import LinearProblem
+    from ott.solvers.linear.sinkhorn import Sinkhorn
+
+    mass = histograms.sum(axis=1, keepdims=True)
+    histograms = jnp.where(mass == 0, 1 / len(cost), histograms / jnp.where(mass == 0, 1, mass))
+    cost = cost.astype(histograms.dtype)
+    epsilon = absolute_epsilon(cost, epsilon)
+    solver = Sinkhorn(
+        threshold=tolerance, max_iterations=max_iterations, inner_iterations=min(10, max_iterations)
+    )
+
+    def transport(pair: Array) -> tuple[Array, Array]:
+        a, b = histograms[pair[0]], histograms[pair[1]]
+        fixed = jax.lax.stop_gradient((cost, epsilon, a, b))
+        out = solver(LinearProblem(Geometry(fixed[0], epsilon=fixed[1]), fixed[2], fixed[3]))
+        # The dual objective at the solver's potentials. At the optimum they don't move it, so this
+        # has the right derivatives, and masking them makes those zero at empty bins.
+        f = jnp.where(a > 0, out.f - fixed[1] * jnp.log(jnp.where(a > 0, fixed[2], 1)), 0)
+        g = jnp.where(b > 0, out.g - fixed[1] * jnp.log(jnp.where(b > 0, fixed[3], 1)), 0)
+        filled = (a > 0)[:, None] & (b > 0)[None]
+        log_plan = jnp.log(jnp.where(filled, a[:, None], 1)) + jnp.log(
+            jnp.where(filled, b[None], 1)
+        )
+        log_plan += (f[:, None] + g[None] - cost) / epsilon
+        plan = jnp.exp(jnp.where(filled, log_plan, -jnp.inf))
+        value = jnp.sum(f * a) + jnp.sum(g * b) + epsilon * (1 - plan.sum())
+        error = jnp.maximum(jnp.abs(plan.sum(0) - b).sum(), jnp.abs(plan.sum(1) - a).sum())
+        return value, jax.lax.stop_gradient(error)
+
+    count, ends = len(pairs), pairs
+    if debiased:
+        # One problem a node, or one for each end of a pair, whichever makes fewer.
+        nodes = np.arange(len(histograms)) if len(histograms) <= 2 * count else pairs.ravel()
+        ends = count + (
+            pairs if len(histograms) <= 2 * count else np.arange(2 * count).reshape(-1, 2)
+        )
+        pairs = jnp.concatenate([pairs, jnp.stack([nodes, nodes], axis=1).astype(jnp.int32)])
+    batch = max(1, (2**17 if on_cpu() else 2**26) // cost.size)
+    values, errors = jax.lax.map(jax.checkpoint(transport), pairs, batch_size=batch)
+    distances, residual = values[:count], errors[:count]
+    if debiased:
+        distances -= values[ends].mean(axis=1)
+        residual = jnp.maximum(residual, errors[ends].max(axis=1))
+    return Distances(distances, residual, residual <= tolerance)

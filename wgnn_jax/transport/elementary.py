@@ -1,0 +1,66 @@
+"""`exp` and `log` for the inner loop, where they cost as much as the kernel products.
+
+On a CPU, float32 takes polynomials that skip the special cases of XLA's own versions (zero,
+denormals, infinities, NaN), which callers rule out anyway. They are right to about two units in
+the last place, and are never differentiated.
+"""
+
+import math
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from wgnn_jax.arrays import on_cpu
+
+_MANTISSA_BITS = 23
+_SQRT_HALF_BITS = 0x3F3504F3
+# ln 2 in two parts; the first is short enough that its product with an exponent is exact.
+_LN2_HIGH = 355 / 512
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def _fit(function: Callable, low: float, high: float, degree: int) -> list[float]:
+    """Coefficients, lowest first, of the polynomial through `function` at Chebyshev points."""
+    series = np.polynomial.Chebyshev.interpolate(function, degree, domain=(low, high))
+    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+
+
+# Both are divided by their argument, so that exp(0) = 1 and log(1) = 0 exactly.
+_EXPM1 = _fit(lambda r: np.expm1(r) / r, -math.log(2) / 2, math.log(2) / 2, degree=5)
+_LOG1P = _fit(lambda f: np.log1p(f) / f, math.sqrt(0.5) - 1, math.sqrt(2) - 1, degree=8)
+
+
+def _polynomial(x: Array, coefficients: list) -> Array:
+    """By Estrin's scheme, whose products don't wait for one another as Horner's do."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = [
+        low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)
+    ]
+    return _polynomial(x * x, pairs + coefficients[2 * len(pairs) :])
+
+
+def exp(x: Array) -> Array:
+    """`e ** x` for `x` below 88, but no less than about the smallest normal number."""
+    if not (on_cpu() and x.dtype == jnp.float32):
+        return jnp.exp(x)
+    x = jnp.where(x > -87.0, x, -87.0)
+    n = lax.round(x * (1 / math.log(2)), lax.RoundingMethod.TO_NEAREST_EVEN)
+    r = (x - n * _LN2_HIGH) - n * _LN2_LOW
+    mantissa = 1 + r * _polynomial(r, _EXPM1)
+    # Adding 2**23 leaves the biased exponent in the low bits, with no conversion to an integer.
+    biased = lax.bitcast_convert_type(n + (2.0**_MANTISSA_BITS + 127), jnp.int32)
+    return mantissa * lax.bitcast_convert_type(biased << _MANTISSA_BITS, jnp.float32)
+
+
+def log(x: Array) -> Array:
+    """The natural logarithm of positive, finite, normal numbers."""
+    if not (on_cpu() and x.dtype == jnp.float32):
+        return jnp.log(x)
+    # x = m * 2**n, with m in [√½, √2).
+    bits = lax.bitcast_convert_type(x, jnp.int32) - _SQRT_HALF_BITS
+    n = (bits >> _MANTISSA_BITS).astype(jnp.float32)
+    m = lax.bitcast_convert_type((bits & (2**_MANTISSA_BITS - 1)) + _SQRT_HALF_BITS, jnp.float32)
+    return n * math.log(2) + (m - 1) * _polynomial(m - 1, _LOG1P)
