@@ -31,11 +31,10 @@ def demo(source: Source) -> None:
     model = _fit(data, source.seed)
     baseline = make_pipeline(SimpleImputer(), LogisticRegression(max_iter=1000))
     baseline.fit(data.x[data.train_mask], data.y[data.train_mask])
+    ours, theirs = (_accuracy(data, y) for y in (model.predict(), baseline.predict(data.x)))
     print(f"Test accuracy on {data.test_mask.sum():,} nodes:")
-    print(f"  {_accuracy(data, model.predict()):.1%}  WGNN")
-    print(
-        f"  {_accuracy(data, baseline.predict(data.x)):.1%}  logistic regression on mean-filled attributes"
-    )
+    print(f"  {ours:.1%}  WGNN")
+    print(f"  {theirs:.1%}  logistic regression on mean-filled attributes")
 
 
 def classify(source: Source, output: Path | None, **settings: Any) -> None:
@@ -44,10 +43,8 @@ def classify(source: Source, output: Path | None, **settings: Any) -> None:
     data = _load(source)
     model = _fit(data, source.seed, **settings)
     predicted, classes = model.predict(), model.classes_
-    if model.validation_accuracy_ is not None:
-        print(
-            f"Validation accuracy: {model.validation_accuracy_:.1%} (these labels chose the settings)"
-        )
+    if (accuracy := model.validation_accuracy_) is not None:
+        print(f"Validation accuracy: {accuracy:.1%} (these labels also chose the settings)")
     if data.test_mask is not None:
         print(f"Test accuracy: {_accuracy(data, predicted):.1%} on {data.test_mask.sum():,} nodes")
         predicted, classes = predicted.astype(int), classes.astype(int)

@@ -18,6 +18,12 @@ class Source:
     hide_kind: str = "partial"
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.hide < 1:
+            raise ValueError(f"--hide must be at least 0 and below 1, got {self.hide}.")
+        if self.seed < 0:
+            raise ValueError(f"--seed must not be negative, got {self.seed}.")
+
     @classmethod
     def split(cls, flags: dict[str, Any]) -> tuple["Source", dict[str, Any]]:
         """The source that a command's flags describe, and the other flags."""
@@ -32,8 +38,6 @@ class Source:
             )
         if source.dataset is None and len(source.files) < 2:
             raise ValueError("Pass --edges and --nodes, or --dataset.")
-        if not 0 <= source.hide < 1:
-            raise ValueError(f"--hide must be at least 0 and below 1, got {source.hide}.")
         return source, rest
 
     @property

@@ -60,7 +60,7 @@ def _power(distance: Array, power: float) -> Array:
     return jnp.where(distance > 0, jnp.where(distance > 0, distance, 1) ** power, 0)
 
 
-def read_cost(cost: Any, epsilon: ArrayLike | None, input_bins: int) -> tuple[Array, Any]:
+def read_cost(cost: Any, epsilon: Any, input_bins: int) -> tuple[Array, Any]:
     """The cost matrix and ε, checked. ε is None where it is to be relative to the matrix."""
     if hasattr(type(cost), "cost_matrix"):  # An ott Geometry; importing ott takes a second.
         cost, epsilon = _matrix_of(cost), cost.epsilon if epsilon is None else epsilon

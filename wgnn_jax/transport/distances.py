@@ -1,10 +1,9 @@
 """Entropic Wasserstein distances between nodes, through OTT's Sinkhorn solver."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -73,6 +72,7 @@ def _distances(
     from ott.problems.linear.linear_problem import LinearProblem
     from ott.solvers.linear.sinkhorn import Sinkhorn
 
+    histograms = jnp.where(histograms == 0, 0, histograms)  # No derivative at empty bins.
     mass = histograms.sum(axis=1, keepdims=True)
     histograms = jnp.where(mass == 0, 1 / len(cost), histograms / jnp.where(mass == 0, 1, mass))
     cost = cost.astype(histograms.dtype)
@@ -83,10 +83,10 @@ def _distances(
 
     def transport(pair: Array) -> tuple[Array, Array]:
         a, b = histograms[pair[0]], histograms[pair[1]]
-        fixed = jax.lax.stop_gradient((cost, epsilon, a, b))
+        fixed: Any = jax.lax.stop_gradient((cost, epsilon, a, b))
         out = solver(LinearProblem(Geometry(fixed[0], epsilon=fixed[1]), fixed[2], fixed[3]))
         # The dual objective at the solver's potentials. At the optimum they don't move it, so this
-        # has the right derivatives, and masking them makes those zero at empty bins.
+        # has the right derivatives; empty bins, where they are infinite, are left out.
         f = jnp.where(a > 0, out.f - fixed[1] * jnp.log(jnp.where(a > 0, fixed[2], 1)), 0)
         g = jnp.where(b > 0, out.g - fixed[1] * jnp.log(jnp.where(b > 0, fixed[3], 1)), 0)
         filled = (a > 0)[:, None] & (b > 0)[None]
@@ -99,14 +99,13 @@ def _distances(
         error = jnp.maximum(jnp.abs(plan.sum(0) - b).sum(), jnp.abs(plan.sum(1) - a).sum())
         return value, jax.lax.stop_gradient(error)
 
-    count, ends = len(pairs), pairs
+    count = len(pairs)
     if debiased:
-        # One problem a node, or one for each end of a pair, whichever makes fewer.
-        nodes = np.arange(len(histograms)) if len(histograms) <= 2 * count else pairs.ravel()
-        ends = count + (
-            pairs if len(histograms) <= 2 * count else np.arange(2 * count).reshape(-1, 2)
-        )
-        pairs = jnp.concatenate([pairs, jnp.stack([nodes, nodes], axis=1).astype(jnp.int32)])
+        # Transport to itself is solved once a node, or once for each end of a pair if that is less.
+        nodes, ends = jnp.arange(len(histograms)), count + pairs
+        if len(nodes) > 2 * count:
+            nodes, ends = pairs.ravel(), count + jnp.arange(2 * count).reshape(count, 2)
+        pairs = jnp.concatenate([pairs, jnp.stack([nodes, nodes], axis=1).astype(pairs.dtype)])
     batch = max(1, (2**17 if on_cpu() else 2**26) // cost.size)
     values, errors = jax.lax.map(jax.checkpoint(transport), pairs, batch_size=batch)
     distances, residual = values[:count], errors[:count]

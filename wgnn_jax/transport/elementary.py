@@ -24,7 +24,7 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 def _fit(function: Callable, low: float, high: float, degree: int) -> list[float]:
     """Coefficients, lowest first, of the polynomial through `function` at Chebyshev points."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=(low, high))
-    return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+    return np.asarray(series.convert(kind=np.polynomial.Polynomial).coef, float).tolist()
 
 
 # Both are divided by their argument, so that exp(0) = 1 and log(1) = 0 exactly.

@@ -183,7 +183,7 @@ def _reverse(
         bar = bar._replace(current=bar.current._replace(log_b=taken))
         bar, log_p_bar, weights_bar, log_k_bar = iteration.step_vjp(after, record, bar)
         member_bar = None
-        if weights.member is not None:
+        if weights_bar.member is not None:
             # The shares are 1 / Σ w.
             member_bar = weights_bar.member - tile.spread(weights_bar.share * weights.share**2)
             member_bar = jnp.where(tile.occupied, member_bar, 0)

@@ -32,24 +32,27 @@ class Slots:
     @classmethod
     def like(cls, tree: Any, count: int) -> "Slots":
         leaves, structure = jax.tree.flatten(tree)
-        buffers = [jnp.zeros(count * x.size, x.dtype) for x in leaves]
+        # Offsets are 32-bit, so the very largest get an axis for the slot.
+        buffers = [
+            jnp.zeros(count * x.size if count * x.size < 2**31 else (count, *x.shape), x.dtype)
+            for x in leaves
+        ]
         return cls(buffers, count, tuple(x.shape for x in leaves), structure)
 
     def save(self, index: Array, tree: Any) -> "Slots":
         """Write `tree`, which may stop short of the last leaves."""
-        written = [
-            lax.dynamic_update_slice_in_dim(buffer, x.ravel(), index * x.size, 0)
-            for buffer, x in zip(self.buffers, jax.tree.leaves(tree), strict=False)
-        ]
-        return dataclasses.replace(self, buffers=written + self.buffers[len(written) :])
+        buffers = list(self.buffers)
+        for i, x in enumerate(jax.tree.leaves(tree)):
+            x = x.reshape(-1, *buffers[i].shape[1:])
+            buffers[i] = lax.dynamic_update_slice_in_dim(buffers[i], x, index * len(x), 0)
+        return dataclasses.replace(self, buffers=buffers)
 
     def load(self, index: Array) -> Any:
-        return self.structure.unflatten(
-            lax.dynamic_slice_in_dim(buffer, index * math.prod(shape), math.prod(shape)).reshape(
-                shape
-            )
-            for buffer, shape in zip(self.buffers, self.shapes, strict=True)
-        )
+        def read(buffer: Array, shape: tuple[int, ...]) -> Array:
+            length = len(buffer) // self.count
+            return lax.dynamic_slice_in_dim(buffer, index * length, length).reshape(shape)
+
+        return self.structure.unflatten(map(read, self.buffers, self.shapes))
 
 
 def fold_backwards(

@@ -42,8 +42,8 @@ def solve(
         uniform = jnp.full((count, bins), -np.log(bins), dtype)
         return Outcome(uniform, jnp.zeros(count, dtype), jnp.zeros(count, jnp.int32))
     settings = Settings(method, suits_blocks(log_kernel.shape, len(segments.rows)), tile_size)
-    inputs, tolerance = _prepare(settings, Inputs(log_p, weights, log_kernel), tolerance)
-    return _conclude(settings, _solve(settings, inputs, Problem(segments, tolerance)))
+    inputs, target = _prepare(settings, Inputs(log_p, weights, log_kernel), tolerance)
+    return _conclude(settings, _solve(settings, inputs, Problem(segments, target)))
 
 
 @jax.jit(static_argnums=0)

@@ -1,0 +1,1 @@
+"""Benchmarks and studies. Run each from the repository's root: `python -m benchmarks.NAME`."""

@@ -1,0 +1,187 @@
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import wgnn_jax as wg
+from wgnn_jax.estimators.attributes import read_attributes
+from wgnn_jax.estimators.presets import embedding_settings
+from wgnn_jax.tasks.training import train
+
+N = 90
+QUICK = {"rank": 8, "layers": 2, "hops": 1, "weight_decay": (0.0, 1e-3), "patience": 30}
+TRAIN, VAL = np.arange(N) < 30, (np.arange(N) >= 30) & (np.arange(N) < 45)
+
+
+@pytest.fixture
+def data(rng):
+    y = np.arange(N) % 3
+    senders = rng.integers(N, size=250)
+    graph = wg.make_graph(senders, 3 * rng.integers(N // 3, size=250) + y[senders], N)
+    x = 1 + np.eye(3)[y].repeat(4, axis=1) + rng.normal(size=(N, 12))
+    return {"graph": graph, "x": wg.hide_attributes(x, 0.5), "y": y}
+
+
+def fit(data, **changes):
+    return wg.WGNNClassifier(**QUICK).fit(**data | changes)
+
+
+def test_classifies_unlabelled_nodes_with_text_labels(data):
+    truth = np.array(["b", "a", "NA"])[data["y"]]
+    model = fit(data, y=[name if i < 45 else (np.nan, None)[i % 2] for i, name in enumerate(truth)])
+    assert model.classes_.tolist() == ["NA", "a", "b"]
+    assert np.mean(model.predict()[45:] == truth[45:]) > 0.9
+    np.testing.assert_allclose(model.predict_proba().sum(axis=1), 1, atol=1e-6)
+    assert model.settings_["weight_decay"] in QUICK["weight_decay"]
+
+
+def test_minus_one_is_a_label_and_pd_na_is_not(data):
+    y = pd.Series(data["y"] - 1, dtype="Int64").mask(np.arange(N) >= 45)
+    assert fit(data, y=y).classes_.tolist() == [-1, 0, 1]
+
+
+def test_labels_outside_the_masks_change_nothing(data):
+    masks = {"train_mask": TRAIN, "val_mask": VAL}
+    model, other = fit(data, **masks), fit(data, y=np.where(TRAIN | VAL, data["y"], 7), **masks)
+    np.testing.assert_array_equal(model.predict_proba(), other.predict_proba())
+    assert model.validation_accuracy_ == np.mean((model.predict() == data["y"])[VAL])
+
+
+def test_validation_labels_are_never_trained_on(data):
+    def one_epoch(y):
+        settings = QUICK | {"max_epochs": 1, "weight_decay": 0}
+        return wg.WGNNClassifier(**settings).fit(**data | {"y": y}, val_mask=VAL).predict_proba()
+
+    np.testing.assert_array_equal(one_epoch(data["y"]), one_epoch(np.where(VAL, 9, data["y"])))
+
+
+def test_the_seed_decides(data):
+    first, again = fit(data).predict_proba(), fit(data).predict_proba()
+    other = wg.WGNNClassifier(random_state=1, **QUICK).fit(**data).predict_proba()
+    np.testing.assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+def test_behaves_as_a_scikit_learn_estimator(data):
+    model = clone(wg.WGNNClassifier(**QUICK)).set_params(hidden=(16, 8))
+    with pytest.raises(NotFittedError):
+        model.predict()
+    stages = []
+    model.fit(**data, progress=lambda *report: stages.append(report))
+    assert model.params_["params"]["kernel_1"].shape == (16, 8)
+    assert stages[-1] == ("Training", 3, 3)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(), model.predict())
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate", "layers", "hops"),
+    [("partial", rate, 14, hops) for rate, hops in ((0, 2), (0.3, 2), (0.4, 4), (0.6, 4), (0.7, 6))]
+    + [("entire", 0.1, 10, 2), ("entire", 0.5, 10, 2), ("entire", 0.6, 14, 6)],
+)
+def test_layers_and_hops_follow_section_4_2_1(kind, rate, layers, hops):
+    x = wg.hide_attributes(np.ones((2000, 40)), rate, kind)
+    for form in (x, scipy.sparse.csr_array(x)):
+        holes = read_attributes(form, 2000).missingness()
+        settings = embedding_settings("paper", holes)
+        assert (holes.kind, settings.layers, settings.hops) == (kind, layers, hops)
+
+
+AWKWARD = {
+    "no edges": lambda d: {"graph": wg.make_graph([], [], N)},
+    "complete graph": lambda d: {"graph": wg.make_graph(*np.triu_indices(N), N)},
+    "weightless edges": lambda d: {"graph": d["graph"]._replace(edges=0.0 * d["graph"].senders)},
+    "a column all missing": lambda d: {"x": np.where(np.arange(12) == 3, np.nan, d["x"])},
+    "one cell observed": lambda d: {
+        "observed": np.arange(N * 12).reshape(N, 12) == 1,
+        "x": np.ones((N, 12)),
+    },
+    "all zeros": lambda d: {"x": np.zeros((N, 12))},
+    "one attribute": lambda d: {"x": d["x"][:, :1]},
+    "rank two": lambda d: {"x": np.nan_to_num(d["x"][:, :2]).repeat(6, axis=1)},
+    "huge units": lambda d: {"x": 1e14 * d["x"]},
+    "tiny units": lambda d: {"x": 1e-30 * d["x"]},
+    "a class with one label": lambda d: {"y": np.where(np.arange(N) == 5, 3, d["y"])},
+    "one label a class": lambda d: {"y": np.where(np.arange(N) < 3, d["y"], np.nan)},
+    "one class": lambda d: {"y": np.zeros(N)},
+    "three nodes": lambda d: {
+        "graph": wg.make_graph([0], [1], 3),
+        "x": d["x"][:3],
+        "y": [0, 1, None],
+    },
+    "one node": lambda d: {"graph": wg.make_graph([], [], 1), "x": [[1.0, 2.0]], "y": ["a"]},
+}
+
+
+@pytest.mark.parametrize("case", AWKWARD)
+def test_awkward_input_just_works(data, case):
+    given = data | AWKWARD[case](data)
+    model = fit(given)
+    assert np.isfinite(model.embedding_.dense()).all()
+    assert model.embedding_.shape == np.shape(given["x"])
+    np.testing.assert_allclose(model.predict_proba().sum(axis=1), 1, atol=1e-6)
+    assert set(model.classes_) == set(pd.Series(given["y"]).dropna())
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": np.ones((N - 1, 3))}, "a row for each of the graph's 90 nodes"),
+        ({"x": np.full((N, 3), np.nan)}, "Nothing is observed"),
+        ({"observed": np.zeros(N, bool)}, "Nothing is observed"),
+        ({"observed": np.ones(3, bool)}, "observed must be booleans of shape"),
+        ({"x": np.where(np.eye(N, k=1), -np.inf, 0)}, "infinite at node 0, column 1"),
+        ({"x": scipy.sparse.eye_array(N, k=2) * np.inf}, "infinite at node 0, column 2"),
+        ({"x": np.full((N, 3), 1e30)}, "Rescale"),
+        ({"x": pd.DataFrame({"name": [f"n{i}" for i in range(N)]})}, "ids or free text"),
+        ({"x": pd.DataFrame({"day": pd.date_range("2020", periods=N)})}, "'day' holds datetime"),
+        ({"y": np.zeros(N + 1)}, "a label for each"),
+        ({"y": [None] * N}, "y has no labels"),
+        ({"y": np.full(N, np.inf)}, "infinite label"),
+        ({"train_mask": np.zeros(N, bool)}, "training nodes have no labels"),
+        ({"train_mask": np.arange(N)}, "train_mask must be booleans"),
+        ({"train_mask": TRAIN, "val_mask": TRAIN}, "overlap"),
+        ({"val_mask": np.zeros(N, bool)}, "val_mask marks no labelled node"),
+    ],
+)
+def test_bad_input_is_named_before_any_work(data, change, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fit(data, **change, progress=lambda *_: pytest.fail("work started"))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"preset": "best"},
+        {"rank": 0},
+        {"hops": 1.5},
+        {"epsilon": 0},
+        {"fill": "median"},
+        {"dropout": 1},
+        {"weight_decay": [-1]},
+    ],
+    ids=str,
+)
+def test_a_bad_setting_is_named_before_any_work(data, setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
+        wg.WGNNClassifier(**setting).fit(**data, progress=lambda *_: pytest.fail("work started"))
+
+
+def test_training_returns_the_best_step_and_runs_out_of_patience():
+    def run(score, patience):
+        return train(
+            lambda x, key: -x, jnp.float32(0), optax.sgd(1), jax.random.key(0), 50, score, patience
+        )
+
+    def two_hills(x):
+        return jnp.maximum(-jnp.abs(x - 5), 1 - jnp.abs(x - 30))
+
+    assert run(two_hills, 10)[:2] == (5, 5)
+    assert run(two_hills, 40)[:2] == (30, 30)
+    assert run(None, 1)[:2] == (50, 50)

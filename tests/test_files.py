@@ -1,0 +1,100 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import wgnn_jax as wg
+
+NODES = "id,size,colour\n007,1.5,red\n7,,None\nNA,-2,?\n1234567890123456789,NA,red\n"
+EDGES = "source,target,w\n7,007,2\nNA,7,0.5\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(edges=EDGES, nodes=NODES, **options):
+        for name, text in (("edges.csv", edges), ("nodes.csv", nodes)):
+            (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return wg.read_graph(tmp_path / "edges.csv", tmp_path / "nodes.csv", **options)
+
+    return read
+
+
+def assert_is_the_sample(graph, x, ids):
+    assert ids.tolist() == ["007", "7", "NA", "1234567890123456789"]
+    assert list(zip(graph.senders, graph.receivers, strict=True)) == [
+        (1, 0),
+        (0, 1),
+        (2, 1),
+        (1, 2),
+    ]
+    assert x.columns.tolist() == ["size", "colour"]
+    np.testing.assert_array_equal(x["size"], [1.5, np.nan, -2, np.nan])
+    assert x["colour"].fillna("hole").tolist() == ["red", "None", "hole", "red"]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text,
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace(",", "\t"),
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", " , "),
+        lambda text: "# A comment\n\n" + text.replace("\n", "\n\n") + ",,\n",
+        lambda text: text.replace("\n", ",\n"),
+        lambda text: "".join(f"{i or ''},{line}\n" for i, line in enumerate(text.splitlines())),
+    ],
+)
+def test_files_as_people_save_them(read, saved):
+    graph, x, ids = read(saved(EDGES), saved(NODES), weight="w")
+    assert_is_the_sample(graph, x, ids)
+    assert graph.edges.tolist() == [2, 2, 0.5, 0.5]
+
+
+def test_an_edge_list_with_no_header_keeps_its_first_edge(read):
+    assert_is_the_sample(*read("7 007\nNA   7\n"))
+
+
+def test_unused_columns_and_unlisted_nodes_are_reported(read, caplog):
+    graph, x, ids = read(
+        EDGES + "new,7,1\n", directed=True, ignore=["colour"], categorical=["size"]
+    )
+    assert (graph.edges, len(graph.senders), ids[-1]) == (None, 3, "new")
+    assert x["size"].cat.categories.tolist() == ["-2", "1.5"]
+    assert x.loc["new"].isna().all()
+    assert "Column 'w'" in caplog.text
+    assert "1 nodes, such as 'new'" in caplog.text
+
+
+def test_data_frames_keep_their_types():
+    edges = pd.DataFrame({"target": [10], "source": [30]})
+    graph, x, ids = wg.read_graph(
+        edges, pd.DataFrame({"a": [True, False], "id": [30, 10]}), directed=True
+    )
+    assert (graph.senders.tolist(), graph.receivers.tolist(), ids.tolist()) == ([0], [1], [30, 10])
+    assert x["a"].dtype == bool
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"nodes": NODES + "\n7,1,red\n"}, "line 7: the id '7' is there twice"),
+        ({"nodes": NODES + ",1,red\n"}, "line 6: the id in column 'id' is empty"),
+        ({"nodes": NODES + "x,1..5,red\n"}, "line 6: '1..5' in column 'size' is not a finite"),
+        ({"nodes": NODES + "x,inf,red\n"}, "line 6: 'inf'"),
+        ({"nodes": 'id,a\n7,"1,200"\n'}, "decimals or thousands"),
+        ({"nodes": "id,a\n7,5%\n007,6%\n"}, "'5%' in column 'a'"),
+        ({"nodes": "id,a,a\n7,1,2\n"}, "more than one column named 'a'"),
+        ({"nodes": NODES + "x,1,red,extra\n"}, "Expected 3 fields in line 6"),
+        ({"nodes": NODES.split("\n", 1)[1]}, "needs a header"),
+        ({"nodes": NODES.encode("utf-16")}, "not UTF-8"),
+        ({"nodes": "\n"}, "is empty"),
+        ({"edges": "from,to\na,b\n"}, "share no id"),
+        ({"edges": "from\n7\n"}, "needs two columns"),
+        ({"edges": EDGES + "7,NA,-1\n", "weight": "w"}, "line 4: the weight '-1'"),
+        ({"edges": EDGES + "007,7,3\n", "weight": "w"}, "line 2: .* '7' and '007' .*--combine"),
+        ({"weight": "strength"}, "no column 'strength' .* It has: source, target, w"),
+    ],
+)
+def test_what_cannot_be_read_is_named(read, given, message):
+    with pytest.raises(ValueError, match=message):
+        read(**given)
