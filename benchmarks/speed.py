@@ -37,7 +37,7 @@ class Case(NamedTuple):
 def cases(quick: bool) -> list[Case]:
     if quick:
         return [Case(task, "small", 16, "squared") for task in speed_report.TASKS]
-    graphs = ("cora", "pubmed", "citeseer", "dense", "power-law", "small")
+    graphs = ("cora", "pubmed", "dense", "power-law", "small")
     shapes = [(graph, 64) for graph in graphs] + [("cora", bins) for bins in (16, 256)]
     return [
         *(Case(t, *shape, c) for t in ("forward", "gradient") for shape in shapes for c in COSTS),

@@ -62,7 +62,8 @@ def test_unused_columns_and_unlisted_nodes_are_reported(read, caplog):
     assert x["size"].cat.categories.tolist() == ["-2", "1.5"]
     assert x.loc["new"].isna().all()
     assert "Column 'w'" in caplog.text
-    assert "1 nodes, such as 'new'" in caplog.text
+    assert "Nodes that are only in" in caplog.text
+    assert "Nodes with no edge: 1, such as '1234567890123456789'" in caplog.text
 
 
 def test_data_frames_keep_their_types():

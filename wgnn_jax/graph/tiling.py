@@ -13,12 +13,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from wgnn_jax.arrays import round_up
 from wgnn_jax.graph.segments import Segments
 
 Carry = TypeVar("Carry")
 
 # A float32 running sum loses about one rounding error a term; longer ones take two levels.
 _LONGEST_RUNNING_SUM = 512
+_PILES = 32
 
 
 class TileShape(NamedTuple):
@@ -94,10 +96,12 @@ def fold_tiles(
 ) -> Carry:
     """Thread `carry` through tiles that cover the `chosen` segments, each of which must fit one."""
     count = len(chosen)
-    # The chosen segments in order, then enough vacant slots for the last window.
-    place = jnp.where(chosen, jnp.cumsum(chosen, dtype=jnp.int32) - 1, count + shape.segments)
-    queue = jnp.full(count + shape.segments, count, jnp.int32)
-    queue = queue.at[place].set(jnp.arange(count, dtype=jnp.int32), mode="drop")
+    # Segments are dealt from all over the range, so that each tile has about the average mix of
+    # sizes and fills up. After the chosen ones come enough vacant slots for the last window.
+    order = jnp.arange(round_up(count, _PILES), dtype=jnp.int32).reshape(_PILES, -1).T.ravel()
+    wanted = chosen.at[order].get(mode="fill", fill_value=False)
+    place = jnp.where(wanted, jnp.cumsum(wanted, dtype=jnp.int32) - 1, count + shape.segments)
+    queue = jnp.full(count + shape.segments, count, jnp.int32).at[place].set(order, mode="drop")
 
     def visit(loop: tuple[Array, Carry]) -> tuple[Array, Carry]:
         done, carry = loop

@@ -66,12 +66,8 @@ def read_graph(
     extra = ends[~known].drop_duplicates()
     if node_table.separator is not None and (extra == id).any():
         raise ValueError(f"{node_table.name} needs a header line: {id!r} is one of the nodes.")
-    if len(extra):
-        _log.warning(
-            "%d nodes, such as %r, are only in %s: all their attributes are missing.",
-            *(len(extra), extra.iloc[0], edge_table.name),
-        )
-    if unused := [c for c in edge_table.cells.columns if c not in (source, target, weight)]:
+    _report_strays(edge_table, extra, ids[~ids.isin(ends)])
+    if unused := [c for c in edge_table.cells.columns if c not in (source, target, weight, "")]:
         advice = "" if weight else f"; pass --weight {unused[0]} to weigh the edges by it"
         _log.warning("Column %r of %s is not used%s.", unused[0], edge_table.name, advice)
 
@@ -92,6 +88,14 @@ def read_graph(
     return graph, x, index
 
 
+def _report_strays(edge_table: Table, unlisted: pd.Series, edgeless: pd.Series) -> None:
+    """Either kind may be a mistyped id, or a row of totals."""
+    only_edges = f"that are only in {edge_table.name}, and so have no attributes"
+    for what, ids in ((only_edges, unlisted), ("with no edge", edgeless)):
+        if len(ids):
+            _log.warning("Nodes %s: %d, such as %r.", what, len(ids), ids.tolist()[0])
+
+
 def _listed(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
@@ -105,7 +109,7 @@ def _check_header(table: Table) -> None:
     if columns.has_duplicates:
         raise ValueError(
             f"{table.name} has more than one column named {columns[columns.duplicated()][0]!r}. "
-            "Its first line must name each column once."
+            "Its first line must name each column once, with no title above it."
         )
 
 

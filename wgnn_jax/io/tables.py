@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,7 @@ class Table:
 
 
 def read_table(source: Any, what: str) -> Table:
-    """A DataFrame, or a UTF-8 file whose first line, after any `#` comments, names its columns."""
+    """A DataFrame, or a UTF-8 file whose first line, after any `# ` comments, names its columns."""
     if isinstance(source, pd.DataFrame):
         return Table(source, f"the {what} table", None)
     path = os.fspath(source)
@@ -104,7 +105,8 @@ def read_table(source: Any, what: str) -> Table:
     except pd.errors.ParserError as error:
         cause = str(error).split("error: ")[-1].strip()
         raise ValueError(
-            f"{path} is not a table with its header on line {skipped + 1}: {cause}."
+            f"{path} is not a table with its header on line {skipped + 1}: {cause}. "
+            "Remove any title above the header, and quote cells that hold the separator."
         ) from error
     codes, texts = pd.factorize(cells.to_numpy().ravel(), use_na_sentinel=False)
     texts = pd.Index(texts, dtype=object).fillna("").str.strip().to_numpy(object)
@@ -119,7 +121,7 @@ def _find_header(path: str) -> tuple[int, str]:
     """The lines above the header, and the separator that it uses most outside quotes."""
     with open(path, encoding="utf-8-sig") as file:
         for skipped, line in enumerate(file):
-            if line.strip(' \r\n"' + "".join(_SEPARATORS)) and not line.startswith("#"):
+            if line.strip(' \r\n"' + "".join(_SEPARATORS)) and not re.match(r"#+\s", line):
                 unquoted = "".join(line.split('"')[::2])
                 separator = max(_SEPARATORS, key=unquoted.count)
                 return skipped, separator if separator in unquoted else r"\s+"

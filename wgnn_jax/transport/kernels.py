@@ -1,8 +1,8 @@
 """Two ways to apply the kernel to log-potentials, each with its derivative.
 
 `FastKernel` exponentiates and multiplies. Where that could lose mass it returns NaN, which spreads
-to the whole segment; the solver then gives that segment to `ExactKernel`, which takes a
-`logsumexp` over every pair of bins.
+to the whole segment; the solver then gives that segment to `ExactKernel`, which shifts by
+the maximum where that is enough, and otherwise takes a `logsumexp` over every pair of bins.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from wgnn_jax.arrays import matmul, on_cpu
 from wgnn_jax.transport import elementary
-from wgnn_jax.transport.products import Product
+from wgnn_jax.transport.products import Product, scaled_exp
 
 Saved = tuple[Array, ...]
 
@@ -45,12 +45,18 @@ def _power_of_two(dtype: Any, exponent: int) -> float:
     return 2.0 ** round(exponent * jnp.finfo(dtype).minexp / jnp.finfo(jnp.float32).minexp)
 
 
+def _is_narrow(log_kernel: Array) -> Array:
+    """Whether no entry is below e^-101 in float32, as at the default ε."""
+    dtype = log_kernel.dtype
+    return log_kernel.min() > math.log(jnp.finfo(dtype).tiny) - math.log(_power_of_two(dtype, 20))
+
+
 @dataclasses.dataclass(frozen=True)
 class Gibbs:
     """What `FastKernel` needs of the cost, prepared once for all tiles. In float32:
 
-    K is stored times a scale. 2^20 is enough for entries down to e^-101, which covers the default
-    ε; then v may reach 2^100, and K v and t need only stay clear of the denormals. Otherwise the
+    K is stored times a scale. 2^20 is enough for a narrow kernel;
+    then v may reach 2^100, and K v and t need only stay clear of the denormals. Otherwise the
     scale is 2^44, and entries under 2^-170 become zero. With v below 2^72 each takes at most 2^-98
     from a product, which a floor of 2^-74 keeps to a rounding error.
     """
@@ -64,11 +70,9 @@ class Gibbs:
     @classmethod
     def of(cls, log_kernel: Array, interleaved: bool) -> "Gibbs":
         dtype = log_kernel.dtype
-        whole = log_kernel.min() > math.log(jnp.finfo(dtype).tiny) - math.log(
-            _power_of_two(dtype, 20)
-        )
+        narrow = _is_narrow(log_kernel)
         scale, ceiling, floor = (
-            jnp.where(whole, _power_of_two(dtype, a), _power_of_two(dtype, b)).astype(dtype)
+            jnp.where(narrow, _power_of_two(dtype, a), _power_of_two(dtype, b)).astype(dtype)
             for a, b in ((20, 44), (100, 72), (-118, -74))
         )
         right, left = (Product.of(x, scale, interleaved) for x in (log_kernel.T, log_kernel))
@@ -135,7 +139,25 @@ class FastKernel:
 
 
 def _smooth(log_kernel: Array, log_v: Array) -> Array:
-    return jax.nn.logsumexp(log_v[:, :, None] + log_kernel.T[None], axis=1)
+    """log K v, right to rounding for any values."""
+    dtype = log_v.dtype
+
+    def shifted() -> Array:
+        # Both factors are at most 1 before they are scaled up, so that in float32 neither loses an
+        # entry above 2^-182, and the sum is at least K's smallest entry.
+        largest, scale = (
+            lax.stop_gradient(log_v.max(axis=1, keepdims=True)),
+            _power_of_two(dtype, 56),
+        )
+        product = matmul(scaled_exp(log_v - largest, scale), scaled_exp(log_kernel.T, scale))
+        product = jnp.maximum(product * _power_of_two(dtype, -80), jnp.finfo(dtype).tiny)
+        offset = 2 * math.log(scale) + math.log(_power_of_two(dtype, -80))
+        return largest + (jnp.log(product) - offset)
+
+    def pairwise() -> Array:
+        return jax.nn.logsumexp(log_v[:, :, None] + log_kernel.T[None], axis=1)
+
+    return lax.cond(_is_narrow(log_kernel), shifted, pairwise)
 
 
 def _push(log_kernel: Array, log_v: Array, log_p: Array) -> Array:
@@ -191,7 +213,7 @@ class ExactKernel:
 
     def _fold(self, write: Callable[[Array, Any], Any], carry: Any, length: int) -> Any:
         assert self.num_rows is not None
-        size = max(1, min(length, (2**15 if on_cpu() else 2**24) // self.log_kernel.size))
+        size = max(1, min(length, (2**17 if on_cpu() else 2**24) // self.log_kernel.size))
         offsets = jnp.arange(size, dtype=jnp.int32)
         count = (jnp.minimum(self.num_rows, length) + size - 1) // size
         return lax.fori_loop(

@@ -88,7 +88,9 @@ def backward(
     def pull(tile: Tile, carry: tuple[Inputs, Array, Slots]) -> tuple[Inputs, Array, Slots]:
         bars, failed, slots = carry
         iteration = _bind(plan.method, inputs, problem, tile, gibbs)
-        steps, bar = (x.at[tile.segments].get(fill_value=0) for x in (iterations, log_b_bar))
+        steps, bar = (
+            x.at[tile.segments].get(mode="fill", fill_value=0) for x in (iterations, log_b_bar)
+        )
         found, slots = _reverse(iteration, inputs, wanted, steps, bar, slots)
         if not plan.exact:
             # A cotangent can overflow where the values did not.

@@ -2,7 +2,7 @@
 
 For a cost |a_i - a_j| between sorted points, such as the paper's, all mass that enters a block of
 bins from one side passes its edge bin: K_ij = K_i,edge K_edge,j. So K is its diagonal blocks plus
-two carried values a block, which takes (k / 8 + 18) k multiplications in place of k². The
+two carried values a block, which takes 26 k multiplications in place of k² at k = 64. The
 structure is read from the cost at run time, so that it is found in traced arrays too.
 """
 
@@ -15,11 +15,13 @@ from jax import Array, lax
 
 from wgnn_jax.arrays import matmul, on_cpu
 
-# One block for each lane of a 256-bit vector.
-_BLOCKS = 8
+
+def _block_count(bins: int) -> int:
+    """One block for each lane of a 256-bit vector, or of two where the blocks would be wide."""
+    return 16 if bins >= 192 and bins % 16 == 0 else 8
 
 
-def scaled_exp(log_matrix: Array, scale: Array) -> Array:
+def scaled_exp(log_matrix: Array, scale: Array | float) -> Array:
     """`scale * exp(log_matrix)`, with no denormals: they are slow, and some devices flush them."""
     # Squaring keeps full relative precision, which adding log(scale) to the argument would not.
     root = jnp.exp(log_matrix / 2)
@@ -30,13 +32,14 @@ def scaled_exp(log_matrix: Array, scale: Array) -> Array:
 def suits_blocks(cost_shape: tuple[int, ...], num_members: int) -> bool:
     """Whether the block form could save more time than it takes to compile."""
     bins = cost_shape[0]
-    shape_suits = cost_shape == (bins, bins) and bins % _BLOCKS == 0 and 32 <= bins <= 512
-    return on_cpu() and shape_suits and num_members >= 1024
+    shape_suits = cost_shape == (bins, bins) and bins % 8 == 0 and 32 <= bins <= 512
+    return on_cpu() and shape_suits and num_members >= 256
 
 
 def interleave(x: Array, *, undo: bool = False) -> Array:
     """Reorder the last axis so that neighbouring entries come from different blocks."""
-    split = (-1, _BLOCKS) if undo else (_BLOCKS, -1)
+    count = _block_count(x.shape[1])
+    split = (-1, count) if undo else (count, -1)
     return x.reshape(len(x), *split).swapaxes(1, 2).reshape(x.shape)
 
 
@@ -68,13 +71,13 @@ class Product(NamedTuple):
         return lax.cond(
             blocks.exact,
             lambda: _block_product(blocks, self.scale, x),
-            lambda: matmul(x, self.matrix).reshape(len(x), -1, _BLOCKS),
+            lambda: matmul(x, self.matrix).reshape(len(x), *blocks.deliver.shape[1:]),
         ).reshape(x.shape)
 
 
 def _block_product(blocks: Blocks, scale: Array, x: Array) -> Array:
-    carried = matmul(x, blocks.collect).reshape(len(x), 2, _BLOCKS)
-    x = x.reshape(len(x), -1, _BLOCKS)
+    carried = matmul(x, blocks.collect).reshape(len(x), 2, -1)
+    x = x.reshape(len(x), *blocks.deliver.shape[1:])
     product = _times(x[:, 0], blocks.diagonal[0])
     for source in range(1, x.shape[1]):
         product += _times(x[:, source], blocks.diagonal[source])
@@ -89,9 +92,10 @@ def _times(values: Array, factors: Array) -> Array:
 
 
 def _factorize(log_matrix: Array, scale: Array) -> Blocks:
-    width = len(log_matrix) // _BLOCKS
-    entries = log_matrix.reshape(width, _BLOCKS, width, _BLOCKS)
-    block = np.arange(_BLOCKS)
+    count = _block_count(len(log_matrix))
+    width = len(log_matrix) // count
+    entries = log_matrix.reshape(width, count, width, count)
+    block = np.arange(count)
     side = np.sign(block[None, :] - block[:, None])[None, :, None, :]  # +1: into a later block
     diagonal = jnp.diagonal(entries, axis1=1, axis2=3)
     to_edges = entries[:, :, (0, -1), :]
@@ -108,6 +112,6 @@ def _factorize(log_matrix: Array, scale: Array) -> Blocks:
     return Blocks(
         exact=jnp.all((side == 0) | agrees | vanishes),
         diagonal=scaled_exp(diagonal, scale),
-        collect=scaled_exp(collect, scale).reshape(len(log_matrix), 2 * _BLOCKS),
+        collect=scaled_exp(collect, scale).reshape(len(log_matrix), 2 * count),
         deliver=scaled_exp(deliver, scale),
     )

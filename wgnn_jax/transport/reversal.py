@@ -74,18 +74,18 @@ def fold_backwards(
         # The slots are a stack of checkpoints; `positions` holds the step that each is for.
         target, top, positions, slots, carry = loop
 
-        def step(loop: tuple[Array, Array, Array, Slots, State]) -> tuple:
-            here, top, positions, slots, state = loop
+        def step(loop: tuple[Array, Array, Array, Slots]) -> tuple:
+            here, top, positions, slots = loop
+            result = advance(here, slots.load(top)[0])
             free, arrived = slots.count - 1 - top, here == positions[top]
             runs = jnp.sum(reach[free] < target - here, dtype=jnp.int32)
             following = jnp.maximum(here + 1, target - reach[free - 1, runs])
             positions = jnp.where(arrived, positions.at[top + 1].set(following), positions)
             top = jnp.where(arrived, top + 1, top)
-            state, record = advance(here, state)
-            return here + 1, top, positions, slots.save(top, (state, record)), state
+            return here + 1, top, positions, slots.save(top, result)
 
-        start = (positions[top], top, positions, slots, slots.load(top)[0])
-        _, top, positions, slots, _ = lax.while_loop(lambda loop: loop[0] < target, step, start)
+        start = (positions[top], top, positions, slots)
+        _, top, positions, slots = lax.while_loop(lambda loop: loop[0] < target, step, start)
         state, record = slots.load(top)
         return target - 1, top - 1, positions, slots, visit(target, state, record, carry)
 

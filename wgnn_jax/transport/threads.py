@@ -15,7 +15,7 @@ import numpy as np
 
 Result = TypeVar("Result")
 
-_MEMBERS_PER_THREAD = 1024
+_MEMBERS_PER_THREAD = 512
 # Each thread returns arrays with a row for every segment; together they stay below this size.
 _RESULT_ENTRIES = 2**28
 
