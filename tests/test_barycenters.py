@@ -212,15 +212,11 @@ def test_debiased_barycenter_keeps_the_width_of_shifted_peaks():
     sharp = wg.segment_barycenters(*arguments, debiased=True).histograms
     assert l1(sharp, peaks[2]) < 0.01
     assert l1(wg.segment_barycenters(*arguments).histograms, peaks[2]) > 0.3
-    theirs = ot.bregman.barycenter_debiased(
-        peaks[:2].T,
-        np.asarray(arguments[3], float),
-        0.01,
-        method="sinkhorn_log",
-        stopThr=1e-7,
-        numItermax=20_000,
-    )
-    assert l1(sharp, theirs) < 2e-3
+    with jax.enable_x64(True):
+        cost = np.asarray(wg.line_cost(48))
+        ours = wg.segment_barycenters(*arguments[:3], cost, tolerance=1e-8, debiased=True)
+    theirs = ot.bregman.barycenter_debiased(peaks[:2].T, cost, 0.01, stopThr=1e-10, numItermax=10**5)
+    assert l1(ours.histograms, theirs) < 1e-4
 
 
 @pytest.mark.parametrize(

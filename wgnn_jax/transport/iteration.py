@@ -24,8 +24,8 @@ from wgnn_jax.arrays import matmul
 from wgnn_jax.graph.tiling import Tile
 from wgnn_jax.transport.kernels import Kernel
 
-# A check costs about a third of a step.
-CHECK_EVERY = 3
+# Checks cost time, but momentum is only dropped at one.
+_CHECK_EVERY = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -135,6 +135,8 @@ class Iteration:
             residual = self.tile.max(_row_sums(jnp.abs(error)))
             if log_d is not None and log_kd is not None:
                 residual = jnp.maximum(residual, _row_sums(jnp.abs(jnp.exp(log_d + log_kd) - b)))
+            # The exact pass depends on seeing NaN, which not every device's maximum keeps.
+            residual = jnp.where(jnp.isnan(b[:, 0]), jnp.nan, residual)
             return lax.stop_gradient(residual), self._downhill(state, error)
 
         def skip() -> tuple[Array, Array]:
@@ -142,7 +144,7 @@ class Iteration:
 
         due = done + 1 == self.method.max_iterations
         if self.method.stops_early:
-            due |= (done + 1) % CHECK_EVERY == 0
+            due |= (done + 1) % _CHECK_EVERY == 0
         residual, downhill = lax.cond(due, check, skip)
         after = Progress(state, jnp.where(downhill, 1, age + 1))
         return after, Record(age, saved, log_d), residual

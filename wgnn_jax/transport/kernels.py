@@ -55,10 +55,10 @@ def _is_narrow(log_kernel: Array) -> Array:
 class Gibbs:
     """What `FastKernel` needs of the cost, prepared once for all tiles. In float32:
 
-    K is stored times a scale. 2^20 is enough for a narrow kernel;
-    then v may reach 2^100, and K v and t need only stay clear of the denormals. Otherwise the
-    scale is 2^44, and entries under 2^-170 become zero. With v below 2^72 each takes at most 2^-98
-    from a product, which a floor of 2^-74 keeps to a rounding error.
+    K is stored times a scale. 2^20 is enough for a narrow kernel; then u and v may reach 2^100,
+    and t need only stay clear of the denormals. Otherwise the scale is 2^44, and entries under
+    2^-170 become zero. With u and v below 2^72 each takes at most 2^-98 from a product, which a
+    floor of 2^-74 for t keeps to a rounding error.
     """
 
     right: Product  # v -> scale K v
@@ -145,10 +145,8 @@ def _smooth(log_kernel: Array, log_v: Array) -> Array:
     def shifted() -> Array:
         # Both factors are at most 1 before they are scaled up, so that in float32 neither loses an
         # entry above 2^-182, and the sum is at least K's smallest entry.
-        largest, scale = (
-            lax.stop_gradient(log_v.max(axis=1, keepdims=True)),
-            _power_of_two(dtype, 56),
-        )
+        largest = lax.stop_gradient(log_v.max(axis=1, keepdims=True))
+        scale = _power_of_two(dtype, 56)
         product = matmul(scaled_exp(log_v - largest, scale), scaled_exp(log_kernel.T, scale))
         product = jnp.maximum(product * _power_of_two(dtype, -80), jnp.finfo(dtype).tiny)
         offset = 2 * math.log(scale) + math.log(_power_of_two(dtype, -80))

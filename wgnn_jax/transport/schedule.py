@@ -125,8 +125,6 @@ def _plans(
     # Where a hub's tile has room for everything, it takes everything, at no more cost.
     yield plan(size, exact=False), small & small.all() if longest == total else small
     if longest > size:
-        yield (
-            plan(longest, exact=False),
-            ~small.all() if longest == total else ~small & (sizes <= longest),
-        )
+        hubs = ~small.all() if longest == total else ~small & (sizes <= longest)
+        yield plan(longest, exact=False), hubs
     yield plan(longest, exact=True), sizes <= longest

@@ -1,7 +1,7 @@
 """The compiled solver, and how JAX differentiates and batches it.
 
-Reverse mode runs `schedule.backward`. Second and higher derivatives differentiate the
-passes themselves, whose loops have no static length; for those, JAX is given `passes.replay`.
+Reverse mode runs `schedule.backward`. Second and higher derivatives differentiate the passes
+themselves, whose loops have no static length; for those, JAX is given `passes.replay`.
 """
 
 import dataclasses
