@@ -72,7 +72,7 @@ def port(arrays: Arrays, task: str) -> Run:
         trials[variant] = {"setup": first - min(later), "step": min(later) / 10}
         candidates[variant] = aggregate
     fastest = min(trials, key=lambda variant: trials[variant]["step"])
-    _notes.update(variant=fastest, trials=trials, warm_up=trials[fastest]["setup"])
+    _notes.update(variant=fastest, warm_up=trials[fastest]["setup"])
     return lambda: run(candidates[fastest], int(arrays["steps"].max())).cpu()
 
 

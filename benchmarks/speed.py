@@ -83,23 +83,26 @@ def measure(case: Case, folder: Path) -> dict[str, Any]:
     return {"members": members, "steps": int(np.load(path)["steps"].max()), "results": results}
 
 
-def measure_job(graph: str, trials: dict[str, dict[str, float]], folder: Path) -> dict[str, Any]:
-    """The port takes the variant that its `trials` on this graph say is fastest for the job."""
+def measure_job(graph: str, how: str, folder: Path) -> dict[str, Any]:
     path = folder / "job.npz"
     with new_process() as process:
         process.submit(problems.write_job, path, graph).result()
-    steps = problems.JOB_LAYERS * problems.JOB_HOPS * problems.STEPS
-    variant = min(trials, key=lambda name: trials[name]["setup"] + steps * trials[name]["step"])
-    results = {}
-    for name, how in (("wgnn", "wgnn"), ("port", variant)):
-        began = time.perf_counter()
-        command = [sys.executable, "-W", "ignore", "-m", "benchmarks.job", str(path), how]
-        printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        results[name] = json.loads(printed) | {
-            "seconds": time.perf_counter() - began,
-            "variant": how,
-        }
-    return {"results": results}
+    began = time.perf_counter()
+    command = [sys.executable, "-W", "ignore", "-m", "benchmarks.job", str(path), how]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+    return json.loads(printed) | {"seconds": time.perf_counter() - began}
+
+
+def compare_jobs(graph: str, records: Records, folder: Path) -> dict[str, Any]:
+    """The port does the whole job both eagerly and compiled, and the faster run counts."""
+    ours, *ports = (
+        records.get(
+            {"task": "job", "graph": graph, "how": how}, partial(measure_job, graph, how, folder)
+        )
+        for how in ("wgnn", "eager sparse", "compiled index_add")
+    )
+    fastest = min(ports, key=lambda run: run["seconds"])
+    return {"graph": graph, "results": {"wgnn": ours, "port": fastest}}
 
 
 def main() -> None:
@@ -113,9 +116,7 @@ def main() -> None:
         for case in cases(options.quick):
             rows[case] = records.get(case._asdict(), partial(measure, case, Path(name)))
         for graph in () if options.quick else ("cora", "pubmed"):
-            trials = rows[Case("forward", graph, 64, "line")]["results"]["port"]["trials"]
-            job = partial(measure_job, graph, trials, Path(name))
-            jobs.append(records.get({"task": "job", "graph": graph}, job))
+            jobs.append(compare_jobs(graph, records, Path(name)))
     report = speed_report.tables(list(rows.values()), jobs)
     (options.output / "speed.md").write_text(report)
     speed_report.plot(list(rows.values()), options.output / "speed.png")

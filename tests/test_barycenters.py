@@ -215,7 +215,9 @@ def test_debiased_barycenter_keeps_the_width_of_shifted_peaks():
     with jax.enable_x64(True):
         cost = np.asarray(wg.line_cost(48))
         ours = wg.segment_barycenters(*arguments[:3], cost, tolerance=1e-8, debiased=True)
-    theirs = ot.bregman.barycenter_debiased(peaks[:2].T, cost, 0.01, stopThr=1e-10, numItermax=10**5)
+    theirs = ot.bregman.barycenter_debiased(
+        peaks[:2].T, cost, 0.01, stopThr=1e-10, numItermax=10**5
+    )
     assert l1(ours.histograms, theirs) < 1e-4
 
 

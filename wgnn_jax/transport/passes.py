@@ -187,7 +187,9 @@ def _reverse(
         member_bar = None
         if weights_bar.member is not None:
             # The shares are 1 / Σ w.
-            member_bar = weights_bar.member - tile.spread(weights_bar.share * weights.share * weights.share)
+            member_bar = weights_bar.member - tile.spread(
+                weights_bar.share * weights.share * weights.share
+            )
             member_bar = jnp.where(tile.occupied, member_bar, 0)
         found = only(wanted, Inputs(log_p_bar, member_bar, log_k_bar))
         return bar, jax.tree.map(jnp.add, totals, found)
