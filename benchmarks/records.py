@@ -1,6 +1,7 @@
 """Results kept one JSON line each, so that a long run can be stopped and resumed."""
 
 import json
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,15 @@ class Records:
         lines = path.read_text().splitlines() if path.exists() else []
         self.rows: list[dict[str, Any]] = [json.loads(line) for line in lines]
 
+    def find(self, key: dict[str, Any]) -> dict[str, Any] | None:
+        return next((row for row in self.rows if key.items() <= row.items()), None)
+
     def get(self, key: dict[str, Any], measure: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The row for `key`, measured now unless it is already on file."""
-        for row in self.rows:
-            if key.items() <= row.items():
-                return row
-        row = key | measure()
+        if (row := self.find(key)) is not None:
+            return row
+        began = time.perf_counter()
+        row = key | measure() | {"took": round(time.perf_counter() - began, 1)}
         with self.path.open("a") as file:
             print(json.dumps(row), file=file)
         print(row, flush=True)

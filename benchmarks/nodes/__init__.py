@@ -1,0 +1,1 @@
+"""Node classification with missing attributes: peers, protocols and experiments."""
