@@ -15,7 +15,7 @@ HOLES = (("partial", 0.1), ("partial", 0.5), ("partial", 0.9), ("entire", 0.9))
 
 def measure(data: wg.Dataset, kind: str, rate: float, fill: str, seed: int) -> dict[str, float]:
     x = wg.hide_attributes(data.x, rate, kind, seed)
-    model = wg.WGNNClassifier("paper", seed, fill=fill)
+    model = wg.WGNNClassifier("paper", seed, fill=fill, estimate=False)
     model.fit(data.graph, x, data.y, data.train_mask, data.val_mask)
     return {"accuracy": float(np.mean((model.predict() == data.y)[data.test_mask]))}
 

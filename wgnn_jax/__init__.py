@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wgnn_jax.embedding.svd import truncated_svd
     from wgnn_jax.estimators.classifier import WGNNClassifier
     from wgnn_jax.estimators.embedder import embed
+    from wgnn_jax.estimators.filler import fill_attributes
     from wgnn_jax.graph.construct import as_graph, make_graph
     from wgnn_jax.io.datasets import Dataset, load_dataset
     from wgnn_jax.io.graph_files import read_graph
@@ -36,6 +37,7 @@ _HOMES = {
     "WGNNClassifier": "estimators.classifier",
     "as_graph": "graph.construct",
     "embed": "estimators.embedder",
+    "fill_attributes": "estimators.filler",
     "grid_cost": "transport.costs",
     "hide_attributes": "io.synthetic",
     "line_cost": "transport.costs",

@@ -1,6 +1,7 @@
 """The Wasserstein layers of Algorithm 2 (Chen et al. 2021)."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -11,9 +12,10 @@ from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
 from wgnn_jax.embedding.orthogonal import orthogonalize
-from wgnn_jax.graph.segments import neighborhoods
+from wgnn_jax.graph.segments import Segments, neighborhoods
 from wgnn_jax.transport.barycenters import read_method, warn_if_missed
 from wgnn_jax.transport.costs import Cost, log_gibbs, read_cost
+from wgnn_jax.transport.iteration import Method
 from wgnn_jax.transport.solver import solve
 
 State = TypeVar("State")
@@ -52,28 +54,48 @@ def wasserstein_layers(
         raise ValueError(f"u must have shape (nodes, factors), got {u.shape}.")
     check_values("u", u, signed=True)
     layers, hops = check_count("layers", layers), check_count("hops", hops)
-    matrix, epsilon = read_cost(cost, epsilon, u.shape[1])
-    if matrix.shape[1] != u.shape[1]:
-        raise ValueError(f"cost must be square to be used hop after hop, got {matrix.shape}.")
-    method = read_method(max_iterations, tolerance, debiased, matrix)
-    segments, weights = neighborhoods(graph, len(u), edge_weights, self_weight, max_degree)
-    log_kernel = log_gibbs(matrix, epsilon)
-    traced = is_traced(u, log_kernel, segments, weights, tolerance)
-
-    def hop(log_p: Array) -> Array:
-        outcome = solve(log_p, segments, weights, log_kernel, tolerance, method)
-        warn_if_missed(outcome.residual, tolerance, "barycenters", stacklevel=6)
-        return outcome.log_b
+    options = epsilon, max_iterations, tolerance, debiased, edge_weights, self_weight, max_degree
+    hop = barycenter_hop(graph, u.shape, cost, *options)
+    traced = is_traced(u, hop)
 
     def layer(state: tuple[Array, Array]) -> tuple[Array, Array]:
         u, total = state
-        u = orthogonalize(_repeat(hop, jax.nn.log_softmax(u), hops, traced))
+        u = orthogonalize(repeat(hop, u, hops, traced))
         return u, total + u
 
-    return _repeat(layer, (u, jnp.zeros_like(u)), layers, traced)[1] / layers
+    return repeat(layer, (u, jnp.zeros_like(u)), layers, traced)[1] / layers
 
 
-def _repeat(function: Callable[[Any], Any], state: State, times: int, traced: bool) -> State:
+def barycenter_hop(
+    graph: jraph.GraphsTuple,
+    shape: tuple[int, ...],
+    cost: Cost,
+    epsilon: ArrayLike | None,
+    max_iterations: int,
+    tolerance: ArrayLike,
+    debiased: bool = False,
+    *weighting: Any,
+) -> jax.tree_util.Partial:
+    """A function from logits of `shape` to the logs of their softmaxes' neighbour barycenters."""
+    matrix, epsilon = read_cost(cost, epsilon, shape[1])
+    if matrix.shape[1] != shape[1]:
+        raise ValueError(f"cost must be square to be used hop after hop, got {matrix.shape}.")
+    method = read_method(max_iterations, tolerance, debiased, matrix)
+    members = neighborhoods(graph, shape[0], *weighting)
+    return jax.tree_util.Partial(_hop_by(method), *members, log_gibbs(matrix, epsilon), tolerance)
+
+
+@cache
+def _hop_by(method: Method) -> Callable[..., Array]:
+    def hop(segments: Segments, weights: Any, log_kernel: Array, tolerance: Any, u: Array) -> Array:
+        outcome = solve(jax.nn.log_softmax(u), segments, weights, log_kernel, tolerance, method)
+        warn_if_missed(outcome.residual, tolerance, "barycenters", stacklevel=6)
+        return outcome.log_b
+
+    return hop
+
+
+def repeat(function: Callable[[Any], Any], state: State, times: int, traced: bool) -> State:
     """A compiled loop when tracing; else a Python one, in which the solver can use threads."""
     if traced:
         return jax.lax.scan(lambda state, _: (function(state), None), state, length=times)[0]

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
@@ -20,12 +21,13 @@ def orthogonalize(u: ArrayLike) -> Array:
     u = as_float(u)
     if u.ndim != 2:
         raise ValueError(f"u must be a matrix, got shape {u.shape}.")
-    return _orthogonalize(u)
+    return _compiled_factor(u)[0]
 
 
-@jax.jit
-def _orthogonalize(u: Array) -> Array:
-    return _factor(u)[0]
+def orthogonalizer(u: ArrayLike) -> np.ndarray:
+    """The float64 matrix M with `u @ M = orthogonalize(u)`, which also applies to new rows."""
+    q, r = map(np.asarray, _compiled_factor(as_float(u)))
+    return np.linalg.inv(r.astype(float)) * q.any(axis=0)
 
 
 @jax.custom_jvp
@@ -67,3 +69,6 @@ def _factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, t
     lower = jnp.tril(inside, -1)
     upper = inside - lower + lower.T
     return (q, r), (moved - matmul(q, upper), matmul(upper, r))
+
+
+_compiled_factor = jax.jit(_factor)

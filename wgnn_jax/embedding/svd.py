@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import check_count, check_values, matmul
@@ -31,6 +32,15 @@ def truncated_svd(
     check_values("x", matrix.values if isinstance(matrix, SparseMatrix) else matrix, signed=True)
     rank = min(check_count("rank", rank), *matrix.shape)
     return _truncated_svd(matrix, key, rank, check_count("iterations", iterations))
+
+
+def nonzero_svd(
+    x: Any, rank: int, key: Array, iterations: int = 16
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`truncated_svd` on the host, less the zero factors past x's own rank: they make no bins."""
+    u, s, vt = map(np.asarray, truncated_svd(x, rank, key, iterations=iterations))
+    rank = max(1, int(np.count_nonzero(s)))
+    return u[:, :rank], s[:rank], vt[:rank]
 
 
 @jax.jit(static_argnames=("rank", "iterations"))

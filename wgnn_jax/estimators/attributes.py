@@ -1,6 +1,8 @@
 """Checking node attributes, finding their holes, and filling those for the SVD."""
 
 import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from wgnn_jax.estimators.columns import ColumnEncoder
+from wgnn_jax.estimators.columns import MAX_CATEGORIES, Column, ColumnEncoder
 from wgnn_jax.graph.sparse import SparseMatrix
 
 # Squared singular values must fit in float32.
@@ -26,10 +28,27 @@ class Attributes:
 
     values: Any  # a NumPy array or a SciPy CSR array
     blank: np.ndarray  # [nodes]
+    encoder: ColumnEncoder | None = None  # of the DataFrame that the values came from
+
+    @cached_property
+    def holes(self) -> Any:
+        """Booleans, dense or sparse like `values`; the rows of blank nodes may hold anything."""
+        if not scipy.sparse.issparse(self.values):
+            return np.isnan(self.values)
+        return _with_entries(self.values, np.isnan(self.values.data))
+
+    @cached_property
+    def row_holes(self) -> np.ndarray:
+        return np.where(self.blank, self.values.shape[1], self.holes.sum(axis=1))
+
+    @cached_property
+    def column_counts(self) -> np.ndarray:
+        """Of the observed cells."""
+        holes = self.holes[np.flatnonzero(~self.blank)] if self.blank.any() else self.holes
+        return holes.shape[0] - holes.sum(axis=0)
 
     def missingness(self) -> Missingness:
-        nodes, columns = self.values.shape
-        holes = np.where(self.blank, columns, self._holes().sum(axis=1))
+        (nodes, columns), holes = self.values.shape, self.row_holes
         entire = 2 * holes[holes == columns].sum() > holes.sum()
         return Missingness(
             "entire" if entire else "partial", float(holes.sum() / (nodes * columns))
@@ -37,36 +56,76 @@ class Attributes:
 
     def column_means(self) -> np.ndarray:
         """Of the observed cells; zero for a column that has none."""
-        seen = (~self.blank).sum() - (~self.blank).astype(np.int64) @ self._holes()
-        return self._with(0).sum(axis=0, dtype=float) / np.maximum(seen, 1)
+        return self._with(0).sum(axis=0, dtype=float) / np.maximum(self.column_counts, 1)
 
-    def filled(self, fill: np.ndarray) -> np.ndarray | SparseMatrix:
-        """With `fill[j]` in the holes of column j."""
-        fill = fill.astype(self.values.dtype)
-        if not scipy.sparse.issparse(self.values):
-            return self._with(fill)
-        stored = self._with(fill)
-        stored.eliminate_zeros()
-        whole_rows: Any = {"left": self.blank[:, None].astype(fill.dtype), "right": fill[:, None]}
-        return dataclasses.replace(SparseMatrix.of(stored), **whole_rows)
+    def filled(self, fill: np.ndarray, centred: bool = False) -> np.ndarray | SparseMatrix:
+        """With `fill[j]` in the holes of column j; if `centred`, less `fill[j]` in every cell."""
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        values = self._with(fill.astype(self.values.dtype))
+        if not scipy.sparse.issparse(values):
+            if centred:
+                values -= fill.astype(values.dtype)
+            return values.astype(dtype, copy=False)
+        values.eliminate_zeros()
+        left, right = self.blank[:, None].astype(dtype) - centred, fill[:, None].astype(dtype)
+        whole_rows: Any = {"left": left, "right": right}
+        return dataclasses.replace(SparseMatrix.of(values.astype(dtype)), **whole_rows)
 
-    def _holes(self) -> Any:
+    def rows(self, rows: np.ndarray) -> "Attributes":
+        return Attributes(self.values[rows], self.blank[rows])
+
+    def dense_columns(self, columns: Any) -> np.ndarray:
+        """Some columns, with NaN in every hole."""
         if not scipy.sparse.issparse(self.values):
-            return np.isnan(self.values)
-        return _with_entries(self.values, np.isnan(self.values.data))
+            return self.values[:, columns]
+        return np.where(self.blank[:, None], np.nan, self._by_column[:, columns].toarray())
+
+    def nonzero_blocks(self) -> Iterator[tuple[slice, Any]]:
+        """Ranges of columns, each with a CSC matrix of its cells that are observed and not zero."""
+        (nodes, columns), sparse = self.values.shape, scipy.sparse.issparse(self.values)
+        width = columns if sparse else max(8, 2**22 // nodes)
+        for start in range(0, columns, width):
+            block = slice(start, start + width)
+            if sparse:
+                entries = self._with(0).tocsc()
+                entries.eliminate_zeros()
+            else:
+                part = self.values[:, block]
+                places = np.divmod(np.flatnonzero(np.abs(part) > 0), part.shape[1])
+                entries = scipy.sparse.csc_array((part[places], places), part.shape)
+            yield block, entries
+
+    @cached_property
+    def _by_column(self) -> Any:
+        return self.values.tocsc()
 
     def _with(self, fill: Any) -> Any:
         if not scipy.sparse.issparse(self.values):
-            return np.where(np.isnan(self.values), fill, self.values)
+            return np.where(self.holes, fill, self.values)
         data = self.values.data
         fill = fill[self.values.indices] if np.ndim(fill) else fill
         return _with_entries(self.values, np.where(np.isnan(data), fill, data))
 
 
-def read_attributes(x: Any, num_nodes: int, observed: Any = None) -> Attributes:
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """The columns that a fit saw, which new nodes must have too."""
+
+    width: int
+    encoder: ColumnEncoder | None
+
+    @classmethod
+    def of(cls, attributes: Attributes) -> "Schema":
+        return cls(attributes.values.shape[1], attributes.encoder)
+
+
+def read_attributes(
+    x: Any, num_nodes: int, observed: Any = None, schema: Schema | None = None
+) -> Attributes:
     """Check `x`: an array, a DataFrame or a sparse matrix, with a row for each node.
 
     `observed` is True for each node or cell that is known; the others are holes whatever they hold.
+    With the `schema` of a fit, `x` is encoded as it was then, and may be all holes.
     """
     if hasattr(x, "todense") and not scipy.sparse.issparse(x):
         entries = SparseMatrix.of(x)
@@ -82,16 +141,22 @@ def read_attributes(x: Any, num_nodes: int, observed: Any = None) -> Attributes:
             f"x must have a row for each of the graph's {num_nodes} nodes and at least one column, "
             f"got shape {x.shape}."
         )
-    blank, known = _read_observed(observed, x.shape)
-    values = _sparse(x, blank, known) if scipy.sparse.issparse(x) else _dense(x, blank, known)
+    blank, known = read_observed(observed, x.shape)
+    encoder = None if schema is None else schema.encoder
+    if scipy.sparse.issparse(x):
+        values = _sparse(x, blank, known)
+    else:
+        values, encoder = _dense(x, blank, known, encoder, schema is None)
+    if schema is not None and values.shape[1] != schema.width:
+        raise ValueError(f"x has {values.shape[1]} columns, and had {schema.width} in fit.")
     _check_magnitude(values)
-    attributes = Attributes(values.astype(jax.dtypes.canonicalize_dtype(float)), blank)
-    if attributes.missingness().rate == 1:
+    attributes = Attributes(values, blank, encoder)
+    if schema is None and (values.shape[1] == 0 or attributes.missingness().rate == 1):
         raise ValueError("Nothing is observed: every attribute of every node is missing.")
     return attributes
 
 
-def _read_observed(observed: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray | None]:
+def read_observed(observed: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.ndarray | None]:
     """The nodes marked as unobserved, and the cells marked as observed if they are marked."""
     if observed is None:
         return np.zeros(shape[0], bool), None
@@ -104,14 +169,30 @@ def _read_observed(observed: Any, shape: tuple[int, int]) -> tuple[np.ndarray, n
     return (~observed, None) if observed.ndim == 1 else (~observed.any(axis=1), observed)
 
 
-def _dense(x: Any, blank: np.ndarray, known: np.ndarray | None) -> np.ndarray:
-    keep = np.broadcast_to(~blank[:, None] if known is None else known, x.shape)
+def _dense(
+    x: Any, blank: np.ndarray, known: np.ndarray | None, encoder: ColumnEncoder | None, fitting: bool
+) -> tuple[np.ndarray, ColumnEncoder | None]:
+    keep = ~blank[:, None] if known is None else known
     if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
-        return np.where(keep, x, np.nan)
+        x = x.astype(np.result_type(x, np.float32), copy=False)
+        return x if keep.all() else np.where(keep, x, np.nan), encoder
     table = pd.DataFrame(x)
     if not keep.all():
-        table = table.where(keep)
-    return ColumnEncoder.fit(table).transform(table)
+        table = table.where(np.broadcast_to(keep, x.shape))
+    if encoder is None:
+        # A column of holes keeps its place, as it does in an array.
+        fitted = ColumnEncoder.fit(table, find_ids=False).columns
+        encoder = ColumnEncoder(
+            tuple(Column(c.name, "numerical") if table[c.name].isna().all() else c for c in fitted)
+        )
+    for column in encoder.columns:
+        if fitting and not column.width:
+            raise ValueError(
+                f"Column {column.name!r} holds {column.note}. Drop it (--ignore {column.name}), or "
+                f"give it the category dtype (--categorical {column.name}), with at most "
+                f"{MAX_CATEGORIES:,} values."
+            )
+    return encoder.one_hot(encoder.read(table)), encoder
 
 
 def _sparse(x: Any, blank: np.ndarray, known: np.ndarray | None) -> Any:
@@ -130,8 +211,10 @@ def _with_entries(matrix: Any, data: np.ndarray) -> Any:
 
 
 def _check_magnitude(values: Any) -> None:
-    excessive = abs(values) > MAX_MAGNITUDE
-    if excessive.sum():
+    cells = values.data if scipy.sparse.issparse(values) else values
+    extremes = (extreme.reduce(cells, axis=None, initial=0) for extreme in (np.fmax, np.fmin))
+    if max(map(abs, extremes)) > MAX_MAGNITUDE:
+        excessive = abs(values) > MAX_MAGNITUDE
         row, column = (int(axis[0]) for axis in excessive.nonzero())
         if np.isinf(values[row, column]):
             raise ValueError(f"x is infinite at node {row}, column {column}; a hole must be NaN.")

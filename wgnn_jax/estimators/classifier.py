@@ -4,59 +4,61 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from wgnn_jax.embedding.pullback import Embedding
-from wgnn_jax.estimators.attributes import read_attributes
-from wgnn_jax.estimators.embedder import Progress, embed_attributes, ignore
-from wgnn_jax.estimators.labels import Labels, hold_out, read_labels
+from wgnn_jax.estimators.attributes import Schema, read_attributes
+from wgnn_jax.estimators.auto_embedder import AutoEmbedder
+from wgnn_jax.estimators.heads import AutoHead, PaperHead
+from wgnn_jax.estimators.labels import Labels, read_known, read_labels, split_folds
+from wgnn_jax.estimators.paper_embedder import PaperEmbedder
 from wgnn_jax.estimators.presets import (
     EmbeddingSettings,
     embedding_settings,
     head_settings,
     seed_of,
 )
+from wgnn_jax.estimators.progress import Progress, ignore
+from wgnn_jax.estimators.trust import Trial
 from wgnn_jax.graph.construct import as_graph, count_nodes
-from wgnn_jax.tasks.classification import HeadSettings, Labelled, fit_head, probabilities
-from wgnn_jax.tasks.training import Trained
+from wgnn_jax.tasks.settings import HeadSettings
 
-# With no label to spare for validation, training takes this many epochs.
-_BLIND_EPOCHS = 200
+_STAGES: dict[str, Any] = {"auto": (AutoEmbedder, AutoHead), "paper": (PaperEmbedder, PaperHead)}
+# The estimate takes folds until it has judged this many labels.
+_FOLDS, _ENOUGH_JUDGED = 5, 500
 
 
 class WGNNClassifier(BaseEstimator):
     """Classifies a graph's nodes from a WGNN embedding of their incomplete attributes.
 
-    A setting left at None takes the preset's value, given here for `"paper"`.
+    A setting left at None takes the preset's value; docs/classification.md lists them.
 
     Args:
-        preset: `"paper"`, the published method.
+        preset: `"auto"`, which needs no tuning, or `"paper"`, the published method.
         random_state: Seeds the SVD, the held-out labels and the head.
-        rank: The SVD's factors, which are the histograms' bins: 64.
-        layers, hops: L and h, by the kind and rate of missingness.
-        epsilon, max_iterations, tolerance: Of each barycenter: 0.01, 100 and 0.
-        fill: What the SVD sees in the holes: `"zero"`, or the column's `"mean"`.
+        rank: The SVD's factors, which are the histograms' bins.
+        layers, hops: L and h.
+        epsilon, max_iterations, tolerance: Of each barycenter.
+        fill: What goes in the holes: the column's `"mean"`; or `"graph"` under `"auto"`, `"zero"`
+            under `"paper"`.
         cost: Between factors: `"squared"` is |s_i² - s_j²|, `"absolute"` is |s_i - s_j|.
-        hidden: The widths of the head's hidden layers.
-        dropout, learning_rate: 0.5 and 0.01.
-        weight_decay: A value, or candidates to choose from on validation labels.
-        max_epochs, patience: 1000 and 100.
+        hidden, dropout, learning_rate, weight_decay, max_epochs, patience: Of the MLP.
+        estimate: Whether to estimate the accuracy, which takes up to five more fits of the head.
 
     Attributes:
         classes_: The training labels, sorted: the columns of `predict_proba`.
         embedding_: The fitted graph's `Embedding`.
         missingness_: The kind and rate of the holes found.
-        settings_: Every setting as used, with the chosen `weight_decay` and `epochs`.
-        validation_accuracy_: On the labels that made those choices, so a little optimistic; None
-            if there were none.
+        settings_: Every setting as used, with what the validation labels chose.
+        estimated_accuracy_, accuracy_interval_: On the unlabelled nodes, with a 95% interval, from
+            training labels held out of a whole fit. None if no class has a label to spare.
+        trial_: Those held-out labels, and what was predicted for them.
     """
 
     def __init__(
         self,
-        preset: str = "paper",
+        preset: str = "auto",
         random_state: int | None = 0,
         *,
         rank: int | None = None,
@@ -73,6 +75,7 @@ class WGNNClassifier(BaseEstimator):
         weight_decay: float | Sequence[float] | None = None,
         max_epochs: int | None = None,
         patience: int | None = None,
+        estimate: bool = True,
     ) -> None:
         self.preset = preset
         self.random_state = random_state
@@ -90,6 +93,7 @@ class WGNNClassifier(BaseEstimator):
         self.weight_decay = weight_decay
         self.max_epochs = max_epochs
         self.patience = patience
+        self.estimate = estimate
 
     def fit(
         self,
@@ -107,9 +111,8 @@ class WGNNClassifier(BaseEstimator):
         Args:
             y: `[nodes]`, numbers or text, with NaN or None where the label is unknown.
             train_mask: The nodes to train on; None means all labelled ones outside `val_mask`.
-            val_mask: The nodes that choose the weight decay and stop training, and are never
-                trained on. Without it, a quarter of the training labels choose, and the head is
-                then trained again on all.
+            val_mask: The nodes that choose settings, and are never trained on or propagated.
+                Without it, held-out training labels choose, and the head is then trained on all.
         """
         graph, progress = as_graph(graph), progress or ignore
         attributes = read_attributes(x, count_nodes(graph), observed)
@@ -118,61 +121,65 @@ class WGNNClassifier(BaseEstimator):
         settings = embedding_settings(self.preset, holes, **self._overrides(EmbeddingSettings))
         head = head_settings(self.preset, **self._overrides(HeadSettings))
 
-        embedding = embed_attributes(graph, attributes, settings, seed, progress)
-        trained, decay, accuracy = _train(embedding, labels, head, seed, progress)
+        embedder, head_type = _STAGES[self.preset]
 
-        self.classes_, self.embedding_, self.missingness_ = labels.classes, embedding, holes
-        self.network_, self.params_ = head.network(len(labels.classes)), trained.params
-        chosen = {"weight_decay": decay, "epochs": int(trained.steps)}
-        self.settings_ = dataclasses.asdict(settings) | dataclasses.asdict(head) | chosen
-        self.validation_accuracy_ = accuracy
+        self.embedder_, inputs = embedder.fit(graph, attributes, settings, seed, progress)
+        folds = split_folds(labels.training, labels.codes, _FOLDS, seed) if self.estimate else []
+        folds = folds[: -(-_FOLDS * _ENOUGH_JUDGED // len(labels.training))]
+        predicted = []
+        for done, (kept, held) in enumerate([*folds, (labels.training, None)]):
+            progress("Training", done, len(folds) + 1)
+            self.head_ = head_type.fit(inputs, labels, kept, head, seed)
+            self.probabilities_ = self.head_.probabilities(inputs, _only(labels, kept))
+            if held is not None:
+                predicted.append(self.probabilities_[held].argmax(axis=1))
+        progress("Training", len(folds) + 1, len(folds) + 1)
+
+        self.classes_, self.missingness_, self.schema_ = labels.classes, holes, Schema.of(attributes)
+        self.embedding_ = inputs if self.preset == "paper" else self.embedder_.embedding(inputs)
+        self.settings_ = dataclasses.asdict(settings) | dataclasses.asdict(head) | self.head_.chosen
+        self.trial_ = self.estimated_accuracy_ = self.accuracy_interval_ = None
+        if folds:
+            held = np.concatenate([fold.held for fold in folds])
+            self.trial_ = Trial(labels.codes[held], np.concatenate(predicted))
+            others = _only(labels, labels.training) < 0
+            shares = self.probabilities_[others if others.any() else ~others].mean(axis=0)
+            self.estimated_accuracy_, self.accuracy_interval_ = self.trial_.accuracy(shares)
         return self
 
-    def predict_proba(self) -> np.ndarray:
-        """`[nodes, classes]`, for every node of the fitted graph."""
-        check_is_fitted(self)
-        return np.array(probabilities(self.network_, self.params_, self.embedding_))
+    def predict_proba(
+        self, graph: Any = None, x: Any = None, known_labels: Any = None, *, observed: Any = None
+    ) -> np.ndarray:
+        """`[nodes, classes]`, for the fitted graph or, without a refit, for another.
 
-    def predict(self) -> np.ndarray:
-        """The likeliest label of every node of the fitted graph."""
-        likeliest = self.predict_proba().argmax(axis=1)
+        Args:
+            graph, x, observed: A graph with the same attribute columns; it may hold the old nodes.
+            known_labels: `[nodes]`, like `y`. `"auto"` spreads them along the graph.
+        """
+        check_is_fitted(self, "classes_")
+        if graph is None and x is None and known_labels is None and observed is None:
+            return self.probabilities_.copy()
+        if graph is None or x is None:
+            raise ValueError("Pass both a graph and its attributes x, or nothing at all.")
+        graph = as_graph(graph)
+        nodes = count_nodes(graph)
+        attributes = read_attributes(x, nodes, observed, self.schema_)
+        labels = np.full(nodes, np.nan) if known_labels is None else known_labels
+        known = read_known(labels, nodes, self.classes_)
+        return self.head_.probabilities(self.embedder_.transform(graph, attributes, ignore), known)
+
+    def predict(
+        self, graph: Any = None, x: Any = None, known_labels: Any = None, *, observed: Any = None
+    ) -> np.ndarray:
+        """The likeliest label of every node; the arguments are those of `predict_proba`."""
+        likeliest = self.predict_proba(graph, x, known_labels, observed=observed).argmax(axis=1)
         return self.classes_[likeliest]
 
     def _overrides(self, settings: Any) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(settings)}
 
 
-def _train(
-    embedding: Embedding, labels: Labels, head: HeadSettings, seed: int, progress: Progress
-) -> tuple[Trained, float, float | None]:
-    """The trained head, its weight decay, and the accuracy on the labels that chose it."""
-    on_host = jax.device_get(embedding)
-
-    def fit(nodes: np.ndarray, checked: np.ndarray | None, decay: float, epochs: int) -> Trained:
-        training, validation = (
-            None if rows is None else Labelled(on_host.take(rows), labels.codes[rows])
-            for rows in (nodes, checked)
-        )
-        key = jax.random.key(seed)
-        return fit_head(head, len(labels.classes), training, validation, float(decay), epochs, key)
-
-    kept, held = labels.training, labels.validation
-    if held is None:
-        kept, held = hold_out(labels.training, labels.codes, np.random.default_rng(seed))
-    if held.size == 0:
-        decay = min(head.weight_decay)
-        return fit(kept, None, decay, min(_BLIND_EPOCHS, head.max_epochs)), decay, None
-
-    runs = len(head.weight_decay) + (labels.validation is None)
-    best = None
-    for done, candidate in enumerate(head.weight_decay):
-        progress("Training", done, runs)
-        trained = fit(kept, held, candidate, head.max_epochs)
-        if best is None or float(trained.score) > float(best.score):
-            best, decay = trained, candidate
-    assert best is not None
-    accuracy = max(float(np.floor(float(best.score) * len(held) + 0.25)), 0) / len(held)
-    if labels.validation is None:
-        best = fit(labels.training, None, decay, int(best.steps))
-    progress("Training", runs, runs)
-    return best, decay, accuracy
+def _only(labels: Labels, nodes: np.ndarray) -> np.ndarray:
+    known = np.full(len(labels.codes), -1)
+    known[nodes] = labels.codes[nodes]
+    return known

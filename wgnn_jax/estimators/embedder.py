@@ -1,30 +1,21 @@
-"""Algorithm 2 from a user's graph and attributes, up to the head."""
+"""The embedding of a user's graph and attributes."""
 
-from collections.abc import Callable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import jraph
-import numpy as np
-
-from wgnn_jax.embedding.layers import wasserstein_layers
-from wgnn_jax.embedding.pullback import Embedding, pull_back
-from wgnn_jax.embedding.svd import truncated_svd
-from wgnn_jax.estimators.attributes import Attributes, read_attributes
-from wgnn_jax.estimators.presets import EmbeddingSettings, embedding_settings, seed_of
+from wgnn_jax.embedding.pullback import Embedding
+from wgnn_jax.estimators.attributes import read_attributes
+from wgnn_jax.estimators.auto_embedder import AutoEmbedder
+from wgnn_jax.estimators.paper_embedder import PaperEmbedder
+from wgnn_jax.estimators.presets import embedding_settings, seed_of
+from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.graph.construct import as_graph, count_nodes
-from wgnn_jax.transport.costs import spectral_cost
-
-# Called with a stage's name, the parts of it that are done, and their total.
-Progress = Callable[[str, int, int], None]
 
 
 def embed(
     graph: Any,
     x: Any,
     *,
-    preset: str = "paper",
+    preset: str = "auto",
     observed: Any = None,
     random_state: int | None = 0,
     progress: Progress | None = None,
@@ -42,45 +33,8 @@ def embed(
     graph = as_graph(graph)
     attributes = read_attributes(x, count_nodes(graph), observed)
     chosen = embedding_settings(preset, attributes.missingness(), **settings)
-    return embed_attributes(graph, attributes, chosen, seed_of(random_state), progress or ignore)
-
-
-def ignore(stage: str, done: int, total: int) -> None:
-    """The `Progress` that shows nothing."""
-
-
-def embed_attributes(
-    graph: jraph.GraphsTuple,
-    attributes: Attributes,
-    settings: EmbeddingSettings,
-    seed: int,
-    progress: Progress,
-) -> Embedding:
-    progress("Factorising", 0, 1)
-    zeros = np.zeros(attributes.values.shape[1])
-    filled = attributes.filled(attributes.column_means() if settings.fill == "mean" else zeros)
-    u, s, vt = map(np.asarray, truncated_svd(filled, settings.rank, jax.random.key(seed)))
-    # Factors past the attributes' own rank are zero, and must not become bins.
-    rank = max(1, np.count_nonzero(s))
-    u, s, vt = u[:, :rank], s[:rank], vt[:rank]
-    cost = np.minimum(spectral_cost(s, settings.cost == "squared"), jnp.finfo(s.dtype).max)
-    progress("Factorising", 1, 1)
-
-    total = np.zeros_like(u)
-    for layer in range(settings.layers):  # One call a layer, to report progress.
-        progress("Wasserstein layers", layer, settings.layers)
-        u = np.asarray(
-            wasserstein_layers(
-                graph,
-                u,
-                cost,
-                layers=1,
-                hops=settings.hops,
-                epsilon=settings.epsilon,
-                max_iterations=settings.max_iterations,
-                tolerance=settings.tolerance,
-            )
-        )
-        total += u
-    progress("Wasserstein layers", settings.layers, settings.layers)
-    return pull_back(total / settings.layers, s, vt)
+    arguments = graph, attributes, chosen, seed_of(random_state), progress or ignore
+    if preset == "paper":
+        return PaperEmbedder.fit(*arguments)[1]
+    embedder, features = AutoEmbedder.fit(*arguments)
+    return embedder.embedding(features)

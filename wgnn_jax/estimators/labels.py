@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_HELD_OUT_SHARE = 0.25
+from wgnn_jax.tasks.ensemble import Fold
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,13 +19,7 @@ class Labels:
 
 def read_labels(y: Any, num_nodes: int, train_mask: Any, val_mask: Any) -> Labels:
     """Check `y`, in which NaN, None and `pd.NA` are missing. Labels outside the masks go unread."""
-    # In a list, NumPy would turn NaN among strings into the text "nan".
-    y = np.array(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
-    if y.shape != (num_nodes,):
-        raise ValueError(
-            f"y must have a label for each of the graph's {num_nodes} nodes, with NaN or None "
-            f"where it is unknown; got shape {y.shape}."
-        )
+    y = _vector("y", y, num_nodes)
     labelled = ~pd.isna(y)
     validating = _mask("val_mask", val_mask, np.zeros(num_nodes, bool)) & labelled
     training = _mask("train_mask", train_mask, ~validating) & labelled
@@ -48,16 +42,37 @@ def read_labels(y: Any, num_nodes: int, train_mask: Any, val_mask: Any) -> Label
     return Labels(np.asarray(classes), codes, np.flatnonzero(training), validation)
 
 
-def hold_out(
-    nodes: np.ndarray, codes: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Split `nodes` into those kept and about a quarter of each class; every class keeps one."""
-    shuffled = rng.permutation(nodes)
-    groups = pd.Series(shuffled).groupby(codes[shuffled])
-    sizes = groups.transform("size").to_numpy()
-    quota = np.minimum(np.maximum(np.round(_HELD_OUT_SHARE * sizes), 1), sizes - 1)
-    held = groups.cumcount().to_numpy() < quota
-    return np.sort(shuffled[~held]), np.sort(shuffled[held])
+def read_known(known_labels: Any, num_nodes: int, classes: np.ndarray) -> np.ndarray:
+    """Positions in `classes`, with -1 where the label is unknown."""
+    y = _vector("known_labels", known_labels, num_nodes)
+    codes, labelled = np.full(num_nodes, -1), ~pd.isna(y)
+    codes[labelled] = pd.Index(classes).get_indexer(y[labelled])
+    if (strange := np.flatnonzero(labelled & (codes < 0))).size:
+        raise ValueError(
+            f"known_labels has {y[strange].tolist()[0]!r}, which is not among the classes seen in "
+            "fit. Mark unknown labels with NaN or None."
+        )
+    return codes
+
+
+def split_folds(nodes: np.ndarray, codes: np.ndarray, count: int, seed: int) -> list[Fold]:
+    """Up to `count` folds that share out each class. A class's only label is never held out."""
+    shuffled = np.random.default_rng(seed).permutation(nodes)
+    shuffled = shuffled[np.argsort(codes[shuffled], kind="stable")]
+    spare = shuffled[np.bincount(codes[shuffled])[codes[shuffled]] > 1]
+    parts = [np.sort(spare[start::count]) for start in range(min(count, len(spare)))]
+    return [Fold(nodes[~np.isin(nodes, held)], held) for held in parts]
+
+
+def _vector(name: str, y: Any, num_nodes: int) -> np.ndarray:
+    # In a list, NumPy would turn NaN among strings into the text "nan".
+    y = np.array(y, dtype=object) if isinstance(y, list | tuple) else np.asarray(y)
+    if y.shape != (num_nodes,):
+        raise ValueError(
+            f"{name} must have a label for each of the graph's {num_nodes} nodes, with NaN or None "
+            f"where it is unknown; got shape {y.shape}."
+        )
+    return y
 
 
 def _mask(name: str, mask: Any, default: np.ndarray) -> np.ndarray:

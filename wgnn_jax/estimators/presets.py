@@ -8,9 +8,9 @@ import numpy as np
 
 from wgnn_jax.arrays import check_choice, check_count
 from wgnn_jax.estimators.attributes import Missingness
-from wgnn_jax.tasks.classification import HeadSettings
+from wgnn_jax.tasks.settings import HeadSettings
 
-PRESETS = ("paper",)
+PRESETS = ("auto", "paper")
 
 Settings = TypeVar("Settings", "EmbeddingSettings", HeadSettings)
 
@@ -28,19 +28,20 @@ class EmbeddingSettings:
 
 
 def embedding_settings(preset: str, holes: Missingness, **overrides: Any) -> EmbeddingSettings:
-    """Section 4.2.1 gives L and h for rates 0.1 to 0.9; other rates take the nearest's."""
+    """For `"paper"`, section 4.2.1 gives L and h for rates 0.1 to 0.9; others take the nearest's."""
     check_choice("preset", preset, PRESETS)
     if holes.kind == "entire":
         layers, hops = (10, 2) if holes.rate < 0.55 else (14, 6)
     else:
         layers, hops = 14, 2 if holes.rate < 0.35 else 4 if holes.rate < 0.65 else 6
     paper = EmbeddingSettings(64, layers, hops, 0.01, 100, 0.0, "zero", "squared")
-    settings = _override(paper, overrides)
+    auto = EmbeddingSettings(96, 4, 4, 0.2, 1, 0.0, "graph", "absolute")
+    settings = _override(paper if preset == "paper" else auto, overrides)
     for name in ("rank", "layers", "hops", "max_iterations"):
         check_count(name, getattr(settings, name))
     _check_number("epsilon", settings.epsilon, zero=False)
     _check_number("tolerance", settings.tolerance)
-    check_choice("fill", settings.fill, ("zero", "mean"))
+    check_choice("fill", settings.fill, ("zero" if preset == "paper" else "graph", "mean"))
     check_choice("cost", settings.cost, ("squared", "absolute"))
     return settings
 
@@ -51,10 +52,11 @@ def head_settings(preset: str, **overrides: Any) -> HeadSettings:
         if overrides.get(name) is not None:
             overrides[name] = tuple(np.atleast_1d(overrides[name]).tolist())
     paper = HeadSettings((128,), 0.5, 0.01, (0.0, 5e-4, 2e-3, 5e-3, 2e-2), 1000, 100)
-    settings = _override(paper, overrides)
+    auto = HeadSettings((64,), 0.5, 0.01, (), 15, 100)
+    settings = _override(paper if preset == "paper" else auto, overrides)
     for width in settings.hidden:
         check_count("hidden", width)
-    for decay in settings.weight_decay or [None]:
+    for decay in settings.weight_decay or [None] * (preset == "paper"):
         _check_number("weight_decay", decay)
     _check_number("dropout", settings.dropout, below=1)
     _check_number("learning_rate", settings.learning_rate, zero=False)

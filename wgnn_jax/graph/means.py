@@ -1,18 +1,79 @@
-"""The Euclidean aggregator that barycenters generalise."""
+"""The one diffusion: weighted means over the same neighbourhoods as `neighbor_barycenters`."""
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import jraph
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
+from wgnn_jax.arrays import namespace
 from wgnn_jax.graph.segments import neighborhoods
+from wgnn_jax.graph.sparse import SparseMatrix
+
+_FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
+
+
+class Diffusion(NamedTuple):
+    """`root * (means @ (x / root))` is the symmetrically normalised step, which damps hubs."""
+
+    means: SparseMatrix  # row i holds the weights of node i's neighbourhood, which sum to 1
+    root: Array  # [nodes, 1]: the square root of each neighbourhood's size
+
+
+def diffusion(graph: jraph.GraphsTuple, num_nodes: int) -> Diffusion:
+    segments, weights = neighborhoods(graph, num_nodes)
+    xp = namespace(segments, weights)
+    starts, columns = xp.asarray(segments.starts), xp.asarray(segments.rows)
+    rows = xp.searchsorted(starts[1:], xp.arange(len(columns)), side="right")
+    weights = xp.ones(len(rows)) if weights is None else xp.asarray(weights)
+    weights, rows = weights * (rows < num_nodes), xp.minimum(rows, num_nodes - 1)
+    length = {} if xp is np else {"length": num_nodes}
+    total, size = (
+        xp.bincount(rows, w, num_nodes, **length) for w in (weights, 1.0 * (weights > 0))
+    )
+    values = weights / xp.where(total > 0, total, 1)[rows]
+    no_terms = np.zeros((num_nodes, 0))
+    means = SparseMatrix(rows.astype(np.int32), columns, values, no_terms, no_terms)
+    return jax.device_put(Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None]))
 
 
 def neighbor_means(graph: jraph.GraphsTuple, x: Array) -> Array:
-    """The weighted mean of `x` over the same neighbourhoods as `neighbor_barycenters`."""
-    segments, weights = neighborhoods(graph, len(x))
-    ids = jnp.searchsorted(segments.starts[1:], jnp.arange(len(segments.rows)), side="right")
-    weights = jnp.ones(len(ids), x.dtype) if weights is None else weights.astype(x.dtype)
-    total = jax.ops.segment_sum(weights, ids, len(x))[:, None]
-    summed = jax.ops.segment_sum(weights[:, None] * x[segments.rows], ids, len(x))
-    return summed / jnp.where(total > 0, total, 1)
+    return diffusion(graph, len(x)).means @ x
+
+
+@jax.jit
+def propagate(means: SparseMatrix, known: Array, missing: Array) -> Array:
+    """Feature propagation (Rossi et al. 2022): x = known + missing * neighbours' mean of x.
+
+    `missing` is 1 in a hole, where `known` is 0; or it is `[nodes, 1]`, each node's share of holes.
+    """
+
+    def step(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        x, steps, _ = loop
+        following = known + missing * (means @ x)
+        change = jnp.sum((following - x) ** 2)
+        return following, steps + 1, change > _FILL_TOLERANCE**2 * jnp.sum(following**2)
+
+    start = known, jnp.int32(0), jnp.bool_(True)
+    return lax.while_loop(lambda loop: loop[2] & (loop[1] < _FILL_STEPS), step, start)[0]
+
+
+def running_sums(hop: Callable[[Array], Array], x: Array, depths: tuple[int, ...]) -> Array:
+    """`[depths, nodes, k]`: for each depth t, the mean of x after 1 to t hops, plus x / 2t.
+
+    Depth 0 gives x / 2. One compiled hop serves every depth.
+    """
+    ends = jnp.asarray(depths)
+
+    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x = hop(state[0])
+        return x, state[1] + x
+
+    def stretch(state: tuple[Array, Array], span: tuple[Array, Array]) -> tuple[tuple, Array]:
+        state = lax.fori_loop(*span, step, state)
+        return state, state[1] / jnp.maximum(span[1], 1).astype(x.dtype)
+
+    return lax.scan(stretch, (x, x / 2), (jnp.asarray((0, *depths[:-1])), ends))[1]

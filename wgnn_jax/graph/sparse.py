@@ -72,5 +72,6 @@ def as_matrix(x: Any) -> Array | SparseMatrix:
     return SparseMatrix.of(x) if hasattr(x, "todense") else as_float(x)
 
 
-def multiply(a: Array | SparseMatrix, x: Array) -> Array:
+@jax.jit
+def multiply(a: Any, x: Any) -> Array:
     return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)

@@ -1,6 +1,5 @@
-"""Training a head to classify the rows of an embedding."""
+"""Training an MLP to classify nodes: the paper's head, and one view of the default's."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -10,20 +9,12 @@ from jax import Array
 
 from wgnn_jax.embedding.pullback import Embedding
 from wgnn_jax.nn.heads import MLP
+from wgnn_jax.tasks.settings import HeadSettings
 from wgnn_jax.tasks.training import Trained, train
+from wgnn_jax.tasks.views import Features
 
 
-@dataclasses.dataclass(frozen=True)
-class HeadSettings:
-    hidden: tuple[int, ...]
-    dropout: float
-    learning_rate: float
-    weight_decay: tuple[float, ...]  # the candidates
-    max_epochs: int
-    patience: int
-
-    def network(self, num_classes: int) -> MLP:
-        return MLP(num_classes, self.hidden, self.dropout)
+_BATCH, _FEWEST_STEPS, _MOST_STEPS = 256, 300, 5000
 
 
 class Labelled(NamedTuple):
@@ -42,7 +33,7 @@ def fit_head(
     key: Array,
 ) -> Trained:
     """Full-batch Adam with an L2 penalty, keeping the epoch of best validation accuracy."""
-    network = settings.network(num_classes)
+    network = _network(settings, num_classes)
     init_key, dropout_key = jax.random.split(key)
 
     def loss(params: Any, key: Array) -> Array:
@@ -68,10 +59,58 @@ def fit_head(
     )
 
 
-@jax.jit(static_argnames="network")
-def probabilities(network: MLP, params: Any, inputs: Embedding) -> Array:
-    logits: Any = network.apply(params, inputs)
+@jax.jit(static_argnames=("settings", "num_classes"))
+def probabilities(settings: HeadSettings, num_classes: int, params: Any, inputs: Embedding) -> Array:
+    logits: Any = _network(settings, num_classes).apply(params, inputs)
     return jax.nn.softmax(logits)
+
+
+class Network(NamedTuple):
+    params: Any
+    factor_size: Array  # the root mean square length of the nodes' own factors
+
+
+@jax.jit(static_argnames="settings")
+def fit_network(
+    settings: HeadSettings, features: Features, rows: Array, targets: Array, seed: int
+) -> Network:
+    """Minibatch Adam on a cosine schedule. A row of zeros in `targets` leaves its node out."""
+    network, keys = _network(settings, targets.shape[1]), jax.random.split(jax.random.key(seed))
+    size = jnp.sqrt(jnp.mean(jnp.sum(features.factors**2, axis=1))) + 1e-12
+    steps = min(max(settings.max_epochs * len(rows) // _BATCH, _FEWEST_STEPS), _MOST_STEPS)
+
+    def loss(params: Any, key: Array) -> Array:
+        batch_key, dropout_key = jax.random.split(key)
+        batch = jax.random.randint(batch_key, (_BATCH,), 0, len(rows))
+        inputs = _inputs(features, size, rows[batch])
+        logits: Any = network.apply(params, inputs, training=True, rngs={"dropout": dropout_key})
+        return optax.softmax_cross_entropy(logits, targets[batch]).mean()
+
+    decay = min(settings.weight_decay, default=1 / len(rows))
+    schedule = optax.cosine_decay_schedule(settings.learning_rate, steps)
+    optimizer = optax.chain(optax.add_decayed_weights(decay), optax.adam(schedule))
+    params = network.init(keys[0], _inputs(features, size, rows[:1]))
+    return Network(train(loss, params, optimizer, keys[1], steps).params, size)
+
+
+@jax.jit(static_argnames=("settings", "num_classes"))
+def network_view(
+    settings: HeadSettings, fitted: Network, features: Features, num_classes: int
+) -> Array:
+    def logits(node: Array) -> Any:
+        inputs = _inputs(features, fitted.factor_size, node[None])
+        return _network(settings, num_classes).apply(fitted.params, inputs)[0]
+
+    return jax.lax.map(logits, jnp.arange(len(features.factors)), batch_size=2**14)
+
+
+def _inputs(features: Features, factor_size: Array, rows: Array) -> Array:
+    own = [features.factors[rows] / factor_size, features.pattern[rows]]
+    return jnp.concatenate([*own, *features.depths[:, rows]], axis=1)
+
+
+def _network(settings: HeadSettings, num_classes: int) -> MLP:
+    return MLP(num_classes, settings.hidden, settings.dropout)
 
 
 def _cross_entropy(logits: Any, classes: Array) -> Array:

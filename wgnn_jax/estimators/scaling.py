@@ -1,0 +1,59 @@
+"""Putting columns of any unit on one scale, without making sparse ones dense."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from wgnn_jax.estimators.attributes import Attributes
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnScaler:
+    """asinh((x - median) / spread), which leaves 0/1 columns alike and tames heavy tails.
+
+    The spread is the geometric mean of the distances from the median that are not zero.
+    """
+
+    median: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def fit(cls, attributes: Attributes) -> "ColumnScaler":
+        seen = attributes.column_counts
+        median, spread = np.zeros(len(seen)), np.ones(len(seen))
+        for block, entries in attributes.nonzero_blocks():
+            sizes, middle = np.diff(entries.indptr), median[block]
+            zeros = seen[block] - sizes
+            for j in np.flatnonzero((sizes >= zeros) & (sizes > 0)):
+                cells = entries.data[entries.indptr[j] : entries.indptr[j + 1]]
+                middle[j] = np.median(np.concatenate([cells, np.zeros(zeros[j])]))
+            column = np.repeat(np.arange(len(sizes)), sizes)
+            distance = np.abs(entries.data - middle[column])
+            count = np.bincount(column, distance > 0, len(sizes)) + zeros * (middle != 0)
+            logs = np.bincount(column, _log(distance), len(sizes)) + zeros * _log(np.abs(middle))
+            spread[block] = np.exp(logs / np.maximum(count, 1))
+        return cls(median, spread)
+
+    def transform(self, attributes: Attributes) -> Attributes:
+        """Shifted so that zero stays zero."""
+        x, origin = attributes.values, np.arcsinh(-self.median / self.spread)
+
+        def scaled(cells: np.ndarray, j: Any) -> np.ndarray:
+            return np.arcsinh((cells - self.median[j]) / self.spread[j]) - origin[j]
+
+        if scipy.sparse.issparse(x):
+            values = x.astype(np.float32)
+            values.data[:] = scaled(x.data, x.indices)
+        else:
+            values, rows = x.astype(np.float32, order="C"), max(1, 2**18 // x.shape[1])
+            for start in range(0, len(x), rows):
+                part = x[start : start + rows]
+                i, j = np.divmod(np.flatnonzero(np.abs(part) > 0), x.shape[1])
+                values[start + i, j] = scaled(part[i, j], j)
+        return dataclasses.replace(attributes, values=values)
+
+
+def _log(x: np.ndarray) -> np.ndarray:
+    return np.log(np.where(x > 0, x, 1))

@@ -1,0 +1,90 @@
+"""Guesses at a node's missing attributes, from its neighbours and from its other attributes."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.optimize import nnls
+
+from wgnn_jax.arrays import matmul
+from wgnn_jax.graph.means import propagate, running_sums
+from wgnn_jax.graph.sparse import SparseMatrix
+
+# How much each guess counts where hidden cells can't tell; see `guesses` for their order.
+_PRIOR = np.array([0.25, 0.25, 0.0, 0.25, 0.0, 0.0, 0.0])
+GUESSES, GROUPS, _ENOUGH_CELLS = len(_PRIOR), 8, 50
+
+
+class Factors(NamedTuple):
+    scores: Array  # [nodes, k]: the centred attributes, with zero in the holes, on the factors
+    share: Array  # [nodes, 1]: of each node's cells that are holes
+    s: Array
+
+
+@jax.jit
+def guesses(means: SparseMatrix, cells: Array, factors: Factors, vt: Array) -> Array:
+    """`[guesses, nodes, columns]` for a block of centred columns, with NaN in its holes.
+
+    They are: feature propagation; the shrunken mean of the values seen within 1 hop and within 4;
+    two regressions on the node's own factors, and two on its neighbourhood's. Only those at holes
+    mean anything, since an observed cell informs its own.
+    """
+    holes = jnp.isnan(cells).astype(cells.dtype)
+    known, width = jnp.nan_to_num(cells), cells.shape[1]
+    near = running_sums(means.__matmul__, jnp.hstack([known, 1 - holes]), (1, 4))
+    near = near[..., :width] / (near[..., width:] + 0.1)
+    nearby = means @ propagate(means, factors.scores, factors.share)
+    # At a hole, s² / (s² + c) gives the regression on the other columns, up to a column's scale.
+    power = factors.s**2
+    filters = [power / (power + c + 1e-30) for c in (jnp.mean(power) / 4, jnp.mean(power[:4]))]
+    regressions = [matmul(z * f[None], vt) for z in (factors.scores, nearby) for f in filters]
+    return jnp.stack([propagate(means, known, holes), *near, *regressions])
+
+
+@jax.jit
+def moments(guessed: Array, truth: Array, weight: Array, probes: Array) -> Array:
+    """`[groups, columns, guesses, guesses + 1]`: normal equations over the cells of `weight` 1.
+
+    `probes` is `[groups, nodes]`, padded with positions past the last node.
+    """
+    both = jnp.concatenate([guessed, jnp.nan_to_num(truth)[None]]) * weight[None]
+    both = both.at[:, probes].get(mode="fill", fill_value=0)
+    return jnp.einsum("agnj,bgnj->gjab", both[:-1], both, precision="highest")
+
+
+def blend_weights(normal: np.ndarray, cells: float) -> np.ndarray:
+    """`[columns, guesses]` by least squares, from the `moments` of this many hidden `cells`.
+
+    Weights common to all columns come first, then each column's change to them. Each part is kept
+    only as far as it helps groups of nodes that it was not fitted to, so that where nothing helps
+    the fill is the column's mean.
+    """
+    total = normal.sum(axis=0)
+    ridge = np.diag(np.diag(total.sum(axis=0)[:, :-1]) / max(cells, 1) + 1e-9)
+
+    def common(equations: np.ndarray) -> np.ndarray:
+        pooled = equations.sum(axis=0)
+        root = np.linalg.cholesky(pooled[:, :-1] + 3 * ridge + 1e-5 * cells * ridge)
+        weights = nnls(root.T, np.linalg.solve(root, pooled[:, -1]))[0]
+        return np.broadcast_to(weights, equations.shape[:2])
+
+    def own(equations: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(equations[..., :-1] + 10 * ridge, equations[..., -1:])[..., 0]
+
+    def trusted(fit: Callable[[np.ndarray], np.ndarray], parts: np.ndarray) -> np.ndarray:
+        whole = parts.sum(axis=0)
+        fits = np.stack([fit(whole - part) for part in parts])
+        gains = np.einsum("gja,gja->gj", fits, parts[..., -1])
+        costs = np.einsum("gja,gjab,gjb->j", fits, parts[..., :-1], fits)
+        if fit is common:
+            gains, costs = gains.sum(axis=1, keepdims=True), costs.sum(keepdims=True)
+        doubt = (1 if fit is common else 3) * np.sqrt(len(parts)) * gains.std(axis=0, ddof=1)
+        return fit(whole) * np.clip((gains.sum(axis=0) - doubt) / (costs + 1e-30), 0, 1)[:, None]
+
+    weights, rest = trusted(common, normal), normal.copy()
+    rest[..., -1] -= np.einsum("gjab,jb->gja", normal[..., :-1], weights)
+    weights = weights + trusted(own, rest)
+    return weights + max(0, 1 - cells / _ENOUGH_CELLS) * (_PRIOR - weights)
