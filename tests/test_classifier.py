@@ -17,6 +17,7 @@ from wgnn_jax.tasks.training import train
 
 N = 90
 QUICK = {"rank": 8, "layers": 2, "hops": 1, "weight_decay": (0.0, 1e-3), "patience": 30}
+both_presets = pytest.mark.parametrize("preset", ["auto", "paper"])
 TRAIN, VAL = np.arange(N) < 30, (np.arange(N) >= 30) & (np.arange(N) < 45)
 
 
@@ -29,17 +30,19 @@ def data(rng):
     return {"graph": graph, "x": wg.hide_attributes(x, 0.5), "y": y}
 
 
-def fit(data, **changes):
-    return wg.WGNNClassifier(**QUICK).fit(**data | changes)
+def fit(data, preset="auto", **changes):
+    return wg.WGNNClassifier(preset, **QUICK).fit(**data | changes)
 
 
-def test_classifies_unlabelled_nodes_with_text_labels(data):
+@both_presets
+def test_classifies_unlabelled_nodes_with_text_labels(data, preset):
     truth = np.array(["b", "a", "NA"])[data["y"]]
-    model = fit(data, y=[name if i < 45 else (np.nan, None)[i % 2] for i, name in enumerate(truth)])
+    model = fit(
+        data, preset, y=[name if i < 45 else (np.nan, None)[i % 2] for i, name in enumerate(truth)]
+    )
     assert model.classes_.tolist() == ["NA", "a", "b"]
     assert np.mean(model.predict()[45:] == truth[45:]) > 0.9
     np.testing.assert_allclose(model.predict_proba().sum(axis=1), 1, atol=1e-6)
-    assert model.settings_["weight_decay"] in QUICK["weight_decay"]
 
 
 def test_minus_one_is_a_label_and_pd_na_is_not(data):
@@ -47,36 +50,38 @@ def test_minus_one_is_a_label_and_pd_na_is_not(data):
     assert fit(data, y=y).classes_.tolist() == [-1, 0, 1]
 
 
-def test_labels_outside_the_masks_change_nothing(data):
-    masks = {"train_mask": TRAIN, "val_mask": VAL}
+@both_presets
+def test_labels_outside_the_masks_change_nothing(data, preset):
+    masks = {"preset": preset, "train_mask": TRAIN, "val_mask": VAL}
     model, other = fit(data, **masks), fit(data, y=np.where(TRAIN | VAL, data["y"], 7), **masks)
     np.testing.assert_array_equal(model.predict_proba(), other.predict_proba())
-    assert model.validation_accuracy_ == np.mean((model.predict() == data["y"])[VAL])
+    assert model.accuracy_interval_ == other.accuracy_interval_
 
 
 def test_validation_labels_are_never_trained_on(data):
     def one_epoch(y):
-        settings = QUICK | {"max_epochs": 1, "weight_decay": 0}
+        settings = QUICK | {"preset": "paper", "max_epochs": 1, "weight_decay": 0}
         return wg.WGNNClassifier(**settings).fit(**data | {"y": y}, val_mask=VAL).predict_proba()
 
     np.testing.assert_array_equal(one_epoch(data["y"]), one_epoch(np.where(VAL, 9, data["y"])))
 
 
-def test_the_seed_decides(data):
-    first, again = fit(data).predict_proba(), fit(data).predict_proba()
-    other = wg.WGNNClassifier(random_state=1, **QUICK).fit(**data).predict_proba()
+@both_presets
+def test_the_seed_decides(data, preset):
+    first, again = fit(data, preset).predict_proba(), fit(data, preset).predict_proba()
+    other = wg.WGNNClassifier(preset, random_state=1, **QUICK).fit(**data).predict_proba()
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
 
 
 def test_behaves_as_a_scikit_learn_estimator(data):
-    model = clone(wg.WGNNClassifier(**QUICK)).set_params(hidden=(16, 8))
+    model = clone(wg.WGNNClassifier("paper", **QUICK)).set_params(hidden=(16, 8))
     with pytest.raises(NotFittedError):
         model.predict()
     stages = []
     model.fit(**data, progress=lambda *report: stages.append(report))
-    assert model.params_["params"]["kernel_1"].shape == (16, 8)
-    assert stages[-1] == ("Training", 3, 3)
+    assert model.head_.params["params"]["kernel_1"].shape == (16, 8)
+    assert stages[-1] == ("Training", 6, 6)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(), model.predict())
 
 
@@ -120,9 +125,10 @@ AWKWARD = {
 
 
 @pytest.mark.parametrize("case", AWKWARD)
-def test_awkward_input_just_works(data, case):
+@both_presets
+def test_awkward_input_just_works(data, case, preset):
     given = data | AWKWARD[case](data)
-    model = fit(given)
+    model = fit(given, preset)
     assert np.isfinite(model.embedding_.dense()).all()
     assert model.embedding_.shape == np.shape(given["x"])
     np.testing.assert_allclose(model.predict_proba().sum(axis=1), 1, atol=1e-6)
@@ -140,7 +146,7 @@ def test_awkward_input_just_works(data, case):
         ({"x": scipy.sparse.eye_array(N, k=2) * np.inf}, "infinite at node 0, column 2"),
         ({"x": np.full((N, 3), 1e30)}, "Rescale"),
         ({"x": pd.DataFrame({"name": [f"n{i}" for i in range(N)]})}, "ids or free text"),
-        ({"x": pd.DataFrame({"day": pd.date_range("2020", periods=N)})}, "'day' holds datetime"),
+        ({"x": pd.DataFrame({"tags": [[]] * N})}, "'tags' holds neither numbers nor text"),
         ({"y": np.zeros(N + 1)}, "a label for each"),
         ({"y": [None] * N}, "y has no labels"),
         ({"y": np.full(N, np.inf)}, "infinite label"),
@@ -171,6 +177,40 @@ def test_bad_input_is_named_before_any_work(data, change, message):
 def test_a_bad_setting_is_named_before_any_work(data, setting):
     with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
         wg.WGNNClassifier(**setting).fit(**data, progress=lambda *_: pytest.fail("work started"))
+
+
+@both_presets
+def test_the_fitted_graph_given_again_gets_the_same_prediction(data, preset):
+    model = fit(data, preset, train_mask=TRAIN, val_mask=VAL)
+    again = model.predict_proba(data["graph"], data["x"], np.where(TRAIN, data["y"], np.nan))
+    np.testing.assert_array_equal(again, model.predict_proba())
+
+
+@both_presets
+def test_a_new_graph_is_classified_whatever_else_is_in_the_batch(data, preset, rng):
+    model, graph = fit(data, preset), data["graph"]
+    x = wg.hide_attributes(
+        1 + np.eye(3)[data["y"]].repeat(4, 1) + rng.normal(size=(N, 12)), 0.5, seed=1
+    )
+    alone = model.predict_proba(graph, x)
+    assert np.mean(alone.argmax(axis=1) == data["y"]) > 0.75
+    others = np.vstack([x, 50 * x[:10], np.full((1, 12), np.nan)])
+    batch = model.predict_proba(wg.make_graph(graph.senders, graph.receivers, N + 11), others)
+    assert np.isfinite(batch).all()
+    np.testing.assert_allclose(batch[:N], alone, atol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": None}, "both a graph and its attributes"),
+        ({"x": np.ones((N, 5))}, "5 columns, and had 12"),
+        ({"known_labels": np.full(N, 7)}, "7, which is not among the classes"),
+    ],
+)
+def test_bad_input_to_predict_is_named(data, change, message):
+    with pytest.raises(ValueError, match=message):
+        fit(data).predict(**{"graph": data["graph"], "x": data["x"]} | change)
 
 
 def test_training_returns_the_best_step_and_runs_out_of_patience():

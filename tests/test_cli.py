@@ -58,6 +58,7 @@ def test_embed_writes_each_format(wgnn):
 def test_a_data_set_gets_a_test_accuracy_and_progress_on_a_terminal(wgnn, monkeypatch):
     command = "classify --dataset synthetic --hide 0.5 --hide-kind entire --layers 1 --rank 8"
     _, printed, errors = wgnn(command)
+    assert re.search(r"Estimated accuracy: [\d.]+% \(95% interval", printed)
     assert re.search(r"Test accuracy: \d+\.\d% on 630 nodes", printed)
     assert "layers" not in errors
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)

@@ -14,7 +14,7 @@ from scipy.special import log_softmax
 import wgnn_jax as wg
 
 KEY = jax.random.key(0)
-QUICK = {"rank": 5, "layers": 2, "hops": 2}
+QUICK = {"preset": "paper", "rank": 5, "layers": 2, "hops": 2}
 
 
 def relative_error(found, wanted):
@@ -30,7 +30,7 @@ def small(rng):
 @pytest.mark.parametrize("unit", [1, 30])
 def test_embedding_equals_algorithm_2(small, unit):
     graph, x = small[0], unit * small[1]
-    wanted = algorithm_2(graph, x, **QUICK)
+    wanted = algorithm_2(graph, x, rank=5, layers=2, hops=2)
     assert relative_error(wg.embed(graph, x, **QUICK).dense(), wanted) < 1e-4
     with jax.enable_x64(True):
         assert relative_error(wg.embed(graph, x, **QUICK).dense(), wanted) < 1e-10
@@ -46,10 +46,10 @@ def test_the_stages_compose_under_jit_with_a_traced_graph(small):
 
 
 def test_more_layers_and_hops_compile_nothing(small, compilations):
-    wg.embed(*small, rank=4, layers=1, hops=1)
+    wg.embed(*small, preset="paper", rank=4, layers=1, hops=1)
     assert compilations
     compilations.clear()
-    wg.embed(*small, rank=4, layers=3, hops=4, epsilon=0.02)
+    wg.embed(*small, preset="paper", rank=4, layers=3, hops=4, epsilon=0.02)
     assert compilations == []
 
 

@@ -47,7 +47,7 @@ def test_embedding_and_head(rng):
     graph = wg.make_graph(senders, 2 * rng.integers(30, size=120) + y[senders], 60)
     x = wg.hide_attributes(0.1 * (rng.random((60, 10)) + np.outer(y, np.arange(10) % 2)), 0.3)
     masks = np.arange(60) < 20, np.arange(60) >= 40
-    model = wg.WGNNClassifier(rank=6, layers=3, hops=2).fit(graph, x, y, *masks)
+    model = wg.WGNNClassifier("paper", rank=6, layers=3, hops=2).fit(graph, x, y, *masks)
 
     torch.manual_seed(0)
     aggregate = port.Aggregator(graph.senders, graph.receivers, 60, "eager index_add")
@@ -55,3 +55,15 @@ def test_embedding_and_head(rng):
     np.testing.assert_allclose((factors[0] @ factors[1]).cpu(), model.embedding_.dense(), atol=1e-4)
     predicted = port.classify(*factors, *map(tensor, (y, *masks))).cpu().numpy()
     assert np.mean(predicted == model.predict()) > 0.9
+
+
+def test_the_peers_gcn_equals_pytorch_geometrics():
+    pyg = pytest.importorskip("torch_geometric.nn")
+    from benchmarks.nodes.networks import GCN
+
+    data = wg.synthetic_graph()
+    ours, theirs = GCN(data, data.x, 3, 8).eval(), pyg.GCN(100, 8, 3, 3).eval()
+    theirs.convs.load_state_dict(ours.convs.state_dict())
+    edges = torch.as_tensor(np.stack([data.graph.senders, data.graph.receivers])).long()
+    wanted = theirs(torch.as_tensor(data.x), edges)[[3, 500]]
+    torch.testing.assert_close(ours.restrict(np.array([3, 500]))(), wanted)

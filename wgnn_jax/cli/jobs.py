@@ -32,6 +32,7 @@ def demo(source: Source) -> None:
     baseline = make_pipeline(SimpleImputer(), LogisticRegression(max_iter=1000))
     baseline.fit(data.x[data.train_mask], data.y[data.train_mask])
     ours, theirs = (_accuracy(data, y) for y in (model.predict(), baseline.predict(data.x)))
+    print(_estimate(model))
     print(f"Test accuracy on {data.test_mask.sum():,} nodes:")
     print(f"  {ours:.1%}  WGNN")
     print(f"  {theirs:.1%}  logistic regression on mean-filled attributes")
@@ -43,8 +44,7 @@ def classify(source: Source, output: Path | None, **settings: Any) -> None:
     data = _load(source)
     model = _fit(data, source.seed, **settings)
     predicted, classes = model.predict(), model.classes_
-    if (accuracy := model.validation_accuracy_) is not None:
-        print(f"Validation accuracy: {accuracy:.1%} (these labels also chose the settings)")
+    print(_estimate(model))
     if data.test_mask is not None:
         print(f"Test accuracy: {_accuracy(data, predicted):.1%} on {data.test_mask.sum():,} nodes")
         predicted, classes = predicted.astype(int), classes.astype(int)
@@ -103,6 +103,16 @@ def _fit(data: _Data, seed: int, **settings: Any) -> Any:
         return model.fit(
             data.graph, data.x, data.y, data.train_mask, data.val_mask, progress=progress
         )
+
+
+def _estimate(model: Any) -> str:
+    if model.trial_ is None:
+        return "No class has a second label, so the accuracy can't be estimated."
+    low, high = model.accuracy_interval_
+    return (
+        f"Estimated accuracy: {model.estimated_accuracy_:.1%} (95% interval {low:.1%} to "
+        f"{high:.1%}, from {len(model.trial_.classes):,} held-out labels)"
+    )
 
 
 def _accuracy(data: _Data, predicted: np.ndarray) -> float:

@@ -46,12 +46,14 @@ DatasetName = Annotated[
 ]
 Hide = Annotated[float, _option(_PUBLIC, "The share of attributes to hide first.")]
 HideKind = Annotated[str, _option(_PUBLIC, "partial hides cells; entire hides whole nodes.")]
-Preset = Annotated[str, _option(_METHOD, "paper: the published method.")]
+Preset = Annotated[str, _option(_METHOD, "auto needs no tuning; paper is the published method.")]
 Seed = Annotated[int, _option(_METHOD, "Seeds everything that is random.")]
 Rank = Annotated[int | None, _option(_METHOD, "SVD factors. Default: the preset's.")]
 Layers = Annotated[int | None, _option(_METHOD, "Wasserstein layers. Default: the preset's.")]
 Hops = Annotated[int | None, _option(_METHOD, "Hops in each layer. Default: the preset's.")]
-Fill = Annotated[str | None, _option(_METHOD, "What the SVD sees in holes: zero or mean.")]
+Fill = Annotated[
+    str | None, _option(_METHOD, "What goes in holes: graph (auto), zero (paper) or mean.")
+]
 Output = Annotated[Path | None, typer.Option(help="A .csv, .parquet or .npz file to write.")]
 
 
@@ -80,7 +82,7 @@ def classify(
     dataset: DatasetName = None,
     hide: Hide = 0.0,
     hide_kind: HideKind = "partial",
-    preset: Preset = "paper",
+    preset: Preset = "auto",
     seed: Seed = 0,
     rank: Rank = None,
     layers: Layers = None,
@@ -112,7 +114,7 @@ def embed(
     dataset: DatasetName = None,
     hide: Hide = 0.0,
     hide_kind: HideKind = "partial",
-    preset: Preset = "paper",
+    preset: Preset = "auto",
     seed: Seed = 0,
     rank: Rank = None,
     layers: Layers = None,

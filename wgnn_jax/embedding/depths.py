@@ -1,6 +1,5 @@
 """The Wasserstein layers of the default preset: factors seen at several depths of barycenters."""
 
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +8,6 @@ from jax import Array
 from wgnn_jax.arrays import matmul
 from wgnn_jax.graph.means import Diffusion, running_sums
 from wgnn_jax.graph.sparse import SparseMatrix
-
 
 
 def scaled_cost(s: np.ndarray, extra_bins: int, squared: bool, epsilon: float) -> np.ndarray:

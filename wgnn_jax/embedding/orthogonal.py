@@ -27,7 +27,11 @@ def orthogonalize(u: ArrayLike) -> Array:
 def orthogonalizer(u: ArrayLike) -> np.ndarray:
     """The float64 matrix M with `u @ M = orthogonalize(u)`, which also applies to new rows."""
     q, r = map(np.asarray, _compiled_factor(as_float(u)))
-    return np.linalg.inv(r.astype(float)) * q.any(axis=0)
+    kept = q.any(axis=0)
+    rough = np.linalg.inv(r.astype(float)) * kept
+    # R has float32's error times u's condition number. One step of Cholesky-QR removes it.
+    nearly = np.asarray(u) @ rough
+    return rough @ np.linalg.inv(np.linalg.cholesky(nearly.T @ nearly + np.diag(~kept)).T)
 
 
 @jax.custom_jvp

@@ -170,7 +170,11 @@ def read_observed(observed: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np
 
 
 def _dense(
-    x: Any, blank: np.ndarray, known: np.ndarray | None, encoder: ColumnEncoder | None, fitting: bool
+    x: Any,
+    blank: np.ndarray,
+    known: np.ndarray | None,
+    encoder: ColumnEncoder | None,
+    fitting: bool,
 ) -> tuple[np.ndarray, ColumnEncoder | None]:
     keep = ~blank[:, None] if known is None else known
     if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":

@@ -67,7 +67,9 @@ class AutoEmbedder:
 
     def embedding(self, features: Features) -> Embedding:
         """The mean over the depths, in the space of the scaled and centred attributes."""
-        return Embedding(*jax.device_put((np.mean(np.asarray(features.depths), 0)[:, :-1], self.vt)))
+        return Embedding(
+            *jax.device_put((np.mean(np.asarray(features.depths), 0)[:, :-1], self.vt))
+        )
 
     def _features(
         self, graph: jraph.GraphsTuple, attributes: Attributes, own: Any, progress: Progress

@@ -135,7 +135,11 @@ class WGNNClassifier(BaseEstimator):
                 predicted.append(self.probabilities_[held].argmax(axis=1))
         progress("Training", len(folds) + 1, len(folds) + 1)
 
-        self.classes_, self.missingness_, self.schema_ = labels.classes, holes, Schema.of(attributes)
+        self.classes_, self.missingness_, self.schema_ = (
+            labels.classes,
+            holes,
+            Schema.of(attributes),
+        )
         self.embedding_ = inputs if self.preset == "paper" else self.embedder_.embedding(inputs)
         self.settings_ = dataclasses.asdict(settings) | dataclasses.asdict(head) | self.head_.chosen
         self.trial_ = self.estimated_accuracy_ = self.accuracy_interval_ = None

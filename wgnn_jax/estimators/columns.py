@@ -120,7 +120,9 @@ class ColumnEncoder:
 
     def plausible(self, values: np.ndarray) -> np.ndarray:
         pairs = zip(self.modelled, values.T, strict=True)
-        return np.array([column.plausible(cells) for column, cells in pairs]).T.reshape(values.shape)
+        return np.array([column.plausible(cells) for column, cells in pairs]).T.reshape(
+            values.shape
+        )
 
     def write(self, table: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
         """A copy of `table` whose modelled columns have `values` in their holes."""

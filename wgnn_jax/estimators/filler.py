@@ -79,7 +79,9 @@ def fill_table(
         raise ValueError("Nothing is observed: x has no column with numbers or categories.")
     attributes = read_attributes(encoder.one_hot(encoder.read(table)), count_nodes(graph))
     groups = np.repeat(np.arange(len(encoder.modelled)), [c.width for c in encoder.modelled])
-    return encoder.collapse(_fill(graph, attributes, np.arange(len(groups)), groups, seed, progress))
+    return encoder.collapse(
+        _fill(graph, attributes, np.arange(len(groups)), groups, seed, progress)
+    )
 
 
 def _fill(
@@ -150,7 +152,9 @@ class _Filler:
             self.shift = self.centre
             x = ((x - self.shift.astype(x.dtype)) / self.spread.astype(x.dtype)).astype(np.float32)
         self.scaled = dataclasses.replace(attributes, values=x)
-        self.own = jax.device_put(self.scaled.filled((self.centre - self.shift) / self.spread, True))
+        self.own = jax.device_put(
+            self.scaled.filled((self.centre - self.shift) / self.spread, True)
+        )
 
     def whole_share(self, blank: np.ndarray) -> float:
         """Of the probes that lose every attribute, to mimic the holes that are there."""
@@ -177,11 +181,16 @@ class _Filler:
         for block in blocks:
             cells, loadings = self._block(wanted[block], blocks, vt)
             hidden, group = np.zeros(cells.shape, bool), groups[block] - groups[block.start]
-            hidden[probes, : len(group)] = (rng.random((probes.sum(), group[-1] + 1)) < 0.2)[:, group]
+            hidden[probes, : len(group)] = (rng.random((probes.sum(), group[-1] + 1)) < 0.2)[
+                :, group
+            ]
             hidden &= ~np.isnan(cells) & ~whole[:, None]
             lost = multiply(np.where(hidden, cells, 0), loadings.T)
             left = factors._replace(scores=factors.scores - lost)
             hidden |= whole[:, None] & ~np.isnan(cells)
+            # The hidden cells must not inform the column's mean either.
+            shown = ~hidden & ~np.isnan(cells)
+            cells -= np.sum(cells, axis=0, where=shown) / np.maximum(shown.sum(axis=0), 1)
             guessed = filling.guesses(self.means, np.where(hidden, np.nan, cells), left, loadings)
             yield block, guessed, cells, hidden
 

@@ -28,14 +28,14 @@ class EmbeddingSettings:
 
 
 def embedding_settings(preset: str, holes: Missingness, **overrides: Any) -> EmbeddingSettings:
-    """For `"paper"`, section 4.2.1 gives L and h for rates 0.1 to 0.9; others take the nearest's."""
+    """Section 4.2.1 gives L and h for rates 0.1 to 0.9; others take the nearest's."""
     check_choice("preset", preset, PRESETS)
     if holes.kind == "entire":
         layers, hops = (10, 2) if holes.rate < 0.55 else (14, 6)
     else:
         layers, hops = 14, 2 if holes.rate < 0.35 else 4 if holes.rate < 0.65 else 6
     paper = EmbeddingSettings(64, layers, hops, 0.01, 100, 0.0, "zero", "squared")
-    auto = EmbeddingSettings(96, 4, 4, 0.2, 1, 0.0, "graph", "absolute")
+    auto = EmbeddingSettings(96, 8, 4, 0.2, 1, 0.0, "graph", "absolute")
     settings = _override(paper if preset == "paper" else auto, overrides)
     for name in ("rank", "layers", "hops", "max_iterations"):
         check_count(name, getattr(settings, name))

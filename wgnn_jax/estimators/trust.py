@@ -23,6 +23,9 @@ class Trial:
         weights = (shares / np.maximum(counts, 1))[self.classes] + 1e-12
         size = weights.sum() ** 2 / np.sum(weights**2)
         p = float(np.average(self.classes == self.predicted, weights=weights))
-        middle, half = p + _Z**2 / (2 * size), _Z * np.sqrt(p * (1 - p) / size + (_Z / size) ** 2 / 4)
+        middle, half = (
+            p + _Z**2 / (2 * size),
+            _Z * np.sqrt(p * (1 - p) / size + (_Z / size) ** 2 / 4),
+        )
         low, high = (np.array([middle - half, middle + half]) / (1 + _Z**2 / size)).tolist()
         return p, (max(min(low, p), 0.0), min(max(high, p), 1.0))

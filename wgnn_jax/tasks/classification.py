@@ -13,7 +13,6 @@ from wgnn_jax.tasks.settings import HeadSettings
 from wgnn_jax.tasks.training import Trained, train
 from wgnn_jax.tasks.views import Features
 
-
 _BATCH, _FEWEST_STEPS, _MOST_STEPS = 256, 300, 5000
 
 
@@ -60,7 +59,9 @@ def fit_head(
 
 
 @jax.jit(static_argnames=("settings", "num_classes"))
-def probabilities(settings: HeadSettings, num_classes: int, params: Any, inputs: Embedding) -> Array:
+def probabilities(
+    settings: HeadSettings, num_classes: int, params: Any, inputs: Embedding
+) -> Array:
     logits: Any = _network(settings, num_classes).apply(params, inputs)
     return jax.nn.softmax(logits)
 

@@ -11,7 +11,7 @@ from wgnn_jax.tasks.mixing import Mixture, fit_mixture
 from wgnn_jax.tasks.settings import HeadSettings
 from wgnn_jax.tasks.views import Features, Linear
 
-_EVENNESS, _SMOOTHING_EVENNESS = 0.3, 0.03
+_EVENNESS, _SMOOTHING_EVENNESS = 0.1, 0.03
 _LABEL_VIEWS = len(views.LABEL_DEPTHS) - 1
 
 

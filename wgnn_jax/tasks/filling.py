@@ -78,11 +78,14 @@ def blend_weights(normal: np.ndarray, cells: float) -> np.ndarray:
         whole = parts.sum(axis=0)
         fits = np.stack([fit(whole - part) for part in parts])
         gains = np.einsum("gja,gja->gj", fits, parts[..., -1])
-        costs = np.einsum("gja,gjab,gjb->j", fits, parts[..., :-1], fits)
+        costs = np.einsum("gja,gjab,gjb->gj", fits, parts[..., :-1], fits) + 1e-30
         if fit is common:
-            gains, costs = gains.sum(axis=1, keepdims=True), costs.sum(keepdims=True)
-        doubt = (1 if fit is common else 3) * np.sqrt(len(parts)) * gains.std(axis=0, ddof=1)
-        return fit(whole) * np.clip((gains.sum(axis=0) - doubt) / (costs + 1e-30), 0, 1)[:, None]
+            gains, costs = gains.sum(axis=1, keepdims=True), costs.sum(axis=1, keepdims=True)
+        # The best multiple of the fit on those groups, shrunk by its standard error.
+        best = gains.sum(axis=0) / costs.sum(axis=0)
+        error = np.sqrt(len(parts)) * (gains - best * costs).std(axis=0, ddof=1) / costs.sum(axis=0)
+        share = best - (2 if fit is common else 4) ** 2 * error**2 / np.maximum(best, 1e-9)
+        return fit(whole) * np.clip(share, 0, 1)[:, None]
 
     weights, rest = trusted(common, normal), normal.copy()
     rest[..., -1] -= np.einsum("gjab,jb->gja", normal[..., :-1], weights)

@@ -13,7 +13,7 @@ from wgnn_jax.embedding.depths import unit_rows
 from wgnn_jax.graph.means import Diffusion, running_sums
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
 
-PENALTIES = (0.3, 3.0)
+PENALTIES = (1.0, 10.0)
 LABEL_DEPTHS = (0, 2, 10, 40)
 
 
@@ -54,7 +54,7 @@ def fit_ridges(features: Features, rows: Array, targets: Array) -> tuple[Linear,
     # Rounding in a large Gram matrix must not outweigh its penalty.
     penalties = jnp.asarray(PENALTIES, targets.dtype) + 1e-6 * len(rows)
     on_depths = jax.lax.map(lambda x: ridge(x[rows], penalties), features.depths)
-    return on_depths, ridge(features.pattern[rows], 10 * penalties[1:])
+    return on_depths, ridge(features.pattern[rows], 3 * penalties[1:])
 
 
 @jax.jit

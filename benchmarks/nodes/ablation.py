@@ -1,0 +1,89 @@
+"""What each stage of the default classifier adds, and its accuracy on unseen nodes. Resumable."""
+
+import argparse
+import contextlib
+import itertools
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import jax.numpy as jnp
+import numpy as np
+
+import wgnn_jax as wg
+from benchmarks.nodes.cells import Cell, score, subgraph
+from benchmarks.nodes.variants import wgnn
+from benchmarks.records import RESULTS, Records, markdown
+from wgnn_jax.tasks import ensemble, views
+
+CELLS = [
+    Cell("cora", "public", "partial", 0.5),
+    Cell("cora", "component", "entire", 0.995),
+    Cell("citeseer", "public", "entire", 0.5),
+    Cell("citeseer", "component", "partial", 0.9),
+    Cell("chameleon", "public", "partial", 0.3),
+    Cell("minesweeper", "public", "partial", 0.3),
+]
+
+# A variant is some settings, or a stage to switch off.
+VARIANTS: dict[str, Any] = {
+    "default": {},
+    "mean in place of the barycenter": {"epsilon": 0.01},  # The kernel is then the identity.
+    "10 barycenter steps": {"max_iterations": 10},
+    "100 barycenter steps": {"max_iterations": 100},
+    "one hop": {"layers": 1, "hops": 1},
+    "no fill along the graph": {"fill": "mean"},
+    "no label spreading": mock.patch.object(
+        views, "label_views", lambda walk, known: jnp.zeros((3, *known.shape))
+    ),
+    "no smoothing": mock.patch.object(
+        views, "smoothed_views", lambda walk, p: np.log(p + 1e-3)[None]
+    ),
+    "no MLP or ridge on own attributes": mock.patch.object(
+        ensemble.Problem, "has_many_labels", False
+    ),
+}
+
+
+def measure(variant: str, cell: Cell, seed: int) -> dict[str, float]:
+    data, change = cell.load(seed), VARIANTS[variant]
+    is_setting = isinstance(change, dict)
+    with contextlib.nullcontext() if is_setting else change:
+        scores = wgnn(data, seed, "auto", **(change if is_setting else {}))
+    return {"score": score(data, scores, data.test_mask)}
+
+
+def measure_unseen(cell: Cell, seed: int) -> dict[str, float]:
+    """Half the test nodes and their edges are taken out of the fit, and come back afterwards."""
+    data = cell.load(seed)
+    unseen = data.test_mask & (np.random.default_rng(seed + 1).random(len(data.y)) < 0.5)
+    model = wg.WGNNClassifier(random_state=seed, estimate=False).fit(*subgraph(data, ~unseen)[:5])
+    known = np.where(data.train_mask, data.y, np.nan)
+    runs = {
+        "in the fit": wgnn(data, seed, "auto"),
+        "unseen, with known labels": model.predict_proba(data.graph, data.x, known),
+        "unseen, with none": model.predict_proba(data.graph, data.x),
+    }
+    return {"scores": {name: score(data, scores, unseen) for name, scores in runs.items()}}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3)
+    seeds, records = parser.parse_args().seeds, Records(RESULTS / "ablation.jsonl")
+    scores: dict[str, np.ndarray] = {}
+    for (i, cell), seed in itertools.product(enumerate(CELLS), range(seeds)):
+        key = cell._asdict() | {"seed": seed}
+        found = {
+            name: records.get(key | {"variant": name}, partial(measure, name, cell, seed))["score"]
+            for name in VARIANTS
+        }
+        found |= records.get(key | {"variant": ""}, partial(measure_unseen, cell, seed))["scores"]
+        for name, value in found.items():
+            scores.setdefault(name, np.zeros(len(CELLS)))[i] += value / seeds
+    rows = [[name, *(f"{v:.1f}" for v in (*row, row.mean()))] for name, row in scores.items()]
+    print(markdown(["", *(f"{c.dataset} {c.kind} {c.rate}" for c in CELLS), "mean"], rows))
+
+
+if __name__ == "__main__":
+    main()
