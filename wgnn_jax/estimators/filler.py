@@ -100,7 +100,7 @@ def _fill(
     trials = min(_PARTS, -(-_PARTS * _ENOUGH_PROBES // len(nodes)), len(nodes) - 1)
     trials = min(trials, -(-_PARTS * 200 * _ENOUGH_PROBES // (len(nodes) * len(wanted) + 1)))
     # Nodes that keep some attributes, and those that keep none, get blends of their own.
-    normal = np.zeros((2, filling.GROUPS, len(wanted), filling.GUESSES, filling.GUESSES + 1))
+    normal = np.zeros((2, filling.GROUPS, len(wanted), *[filling.GUESSES + 1] * 2))
     counts, steps = np.zeros(2), (trials + 1) * len(blocks)
     for trial in range(trials):
         probes = np.isin(np.arange(len(blank)), nodes[trial::_PARTS])

@@ -46,13 +46,14 @@ def guesses(means: SparseMatrix, cells: Array, factors: Factors, vt: Array) -> A
 
 @jax.jit
 def moments(guessed: Array, truth: Array, weight: Array, probes: Array) -> Array:
-    """`[groups, columns, guesses, guesses + 1]`: normal equations over the cells of `weight` 1.
+    """`[groups, columns, guesses + 1, guesses + 1]`: the guesses' and the truth's products.
 
-    `probes` is `[groups, nodes]`, padded with positions past the last node.
+    They are summed over the cells of `weight` 1. `probes` is `[groups, nodes]`, padded with
+    positions past the last node.
     """
     both = jnp.concatenate([guessed, jnp.nan_to_num(truth)[None]]) * weight[None]
     both = both.at[:, probes].get(mode="fill", fill_value=0)
-    return jnp.einsum("agnj,bgnj->gjab", both[:-1], both, precision="highest")
+    return jnp.einsum("agnj,bgnj->gjab", both, both, precision="highest")
 
 
 def blend_weights(normal: np.ndarray, cells: float) -> np.ndarray:
@@ -62,6 +63,9 @@ def blend_weights(normal: np.ndarray, cells: float) -> np.ndarray:
     only as far as it helps groups of nodes that it was not fitted to, so that where nothing helps
     the fill is the column's mean.
     """
+    # In a column of rare values, only the hidden cells that held one are evidence.
+    well_tried = normal[..., -1, -1].sum(axis=0) >= _ENOUGH_CELLS / 4
+    normal = normal[..., :-1, :]
     total = normal.sum(axis=0)
     ridge = np.diag(np.diag(total.sum(axis=0)[:, :-1]) / max(cells, 1) + 1e-9)
 
@@ -89,5 +93,5 @@ def blend_weights(normal: np.ndarray, cells: float) -> np.ndarray:
 
     weights, rest = trusted(common, normal), normal.copy()
     rest[..., -1] -= np.einsum("gjab,jb->gja", normal[..., :-1], weights)
-    weights = weights + trusted(own, rest)
+    weights = weights + trusted(own, rest) * well_tried[:, None]
     return weights + max(0, 1 - cells / _ENOUGH_CELLS) * (_PRIOR - weights)
