@@ -13,11 +13,15 @@ if TYPE_CHECKING:
     from wgnn_jax.embedding.pullback import Embedding, pull_back
     from wgnn_jax.embedding.svd import truncated_svd
     from wgnn_jax.estimators.classifier import WGNNClassifier
+    from wgnn_jax.estimators.completer import WGNNCompleter
     from wgnn_jax.estimators.embedder import embed
     from wgnn_jax.estimators.filler import fill_attributes
+    from wgnn_jax.estimators.imputer import GINNImputer
     from wgnn_jax.graph.construct import as_graph, make_graph
+    from wgnn_jax.graph.similarity import similarity_graph
     from wgnn_jax.io.datasets import Dataset, load_dataset
     from wgnn_jax.io.graph_files import read_graph
+    from wgnn_jax.io.ratings_data import load_ratings
     from wgnn_jax.io.synthetic import hide_attributes, synthetic_graph
     from wgnn_jax.transport.barycenters import (
         Barycenters,
@@ -34,7 +38,9 @@ _HOMES = {
     "Dataset": "io.datasets",
     "Distances": "transport.distances",
     "Embedding": "embedding.pullback",
+    "GINNImputer": "estimators.imputer",
     "WGNNClassifier": "estimators.classifier",
+    "WGNNCompleter": "estimators.completer",
     "as_graph": "graph.construct",
     "embed": "estimators.embedder",
     "fill_attributes": "estimators.filler",
@@ -42,12 +48,14 @@ _HOMES = {
     "hide_attributes": "io.synthetic",
     "line_cost": "transport.costs",
     "load_dataset": "io.datasets",
+    "load_ratings": "io.ratings_data",
     "make_graph": "graph.construct",
     "neighbor_barycenters": "transport.barycenters",
     "orthogonalize": "embedding.orthogonal",
     "pull_back": "embedding.pullback",
     "read_graph": "io.graph_files",
     "segment_barycenters": "transport.barycenters",
+    "similarity_graph": "graph.similarity",
     "spectral_cost": "transport.costs",
     "synthetic_graph": "io.synthetic",
     "to_histograms": "embedding.layers",

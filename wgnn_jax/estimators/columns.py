@@ -4,6 +4,7 @@ import dataclasses
 import decimal
 import re
 from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -88,9 +89,19 @@ class ColumnEncoder:
                 raise ValueError(f"A kind is given for column {name!r}, which is not in the table.")
         return cls(tuple(_describe(c, kinds.get(name), find_ids) for name, c in table.items()))
 
-    @property
+    @cached_property
     def modelled(self) -> list[Column]:
         return [column for column in self.columns if column.width]
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """For each column that `one_hot` gives, its place among the modelled ones."""
+        return np.repeat(np.arange(len(self.modelled)), [column.width for column in self.modelled])
+
+    @property
+    def categorical(self) -> np.ndarray:
+        """For each column that `one_hot` gives, whether it stands for a category."""
+        return np.array([column.kind == "categorical" for column in self.modelled])[self.owners]
 
     def read(self, table: pd.DataFrame) -> np.ndarray:
         """`[rows, modelled columns]`, from each column's `read`."""

@@ -78,10 +78,8 @@ def fill_table(
     if not encoder.modelled:
         raise ValueError("Nothing is observed: x has no column with numbers or categories.")
     attributes = read_attributes(encoder.one_hot(encoder.read(table)), count_nodes(graph))
-    groups = np.repeat(np.arange(len(encoder.modelled)), [c.width for c in encoder.modelled])
-    return encoder.collapse(
-        _fill(graph, attributes, np.arange(len(groups)), groups, seed, progress)
-    )
+    wanted = np.arange(len(encoder.owners))
+    return encoder.collapse(_fill(graph, attributes, wanted, encoder.owners, seed, progress))
 
 
 def _fill(

@@ -8,11 +8,11 @@ import numpy as np
 
 from wgnn_jax.arrays import check_choice, check_count
 from wgnn_jax.estimators.attributes import Missingness
-from wgnn_jax.tasks.settings import HeadSettings
+from wgnn_jax.tasks.settings import CompletionSettings, HeadSettings, ImputationSettings
 
 PRESETS = ("auto", "paper")
 
-Settings = TypeVar("Settings", "EmbeddingSettings", HeadSettings)
+Settings = TypeVar("Settings", bound=Any)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +62,25 @@ def head_settings(preset: str, **overrides: Any) -> HeadSettings:
     _check_number("learning_rate", settings.learning_rate, zero=False)
     check_count("max_epochs", settings.max_epochs)
     check_count("patience", settings.patience)
+    return settings
+
+
+def completion_settings(preset: str, density: float, **overrides: Any) -> CompletionSettings:
+    """Section 4.3 has L = 3, h = 2 for a matrix 0.3% full, and L = 7, h = 1 for one 6% full."""
+    check_choice("preset", preset, PRESETS)
+    paper = CompletionSettings(25, *((3, 2) if density < 0.013 else (7, 1)), 10_000)
+    settings = _override(paper if preset == "paper" else CompletionSettings(14, 1, 4, 1), overrides)
+    for name, value in dataclasses.asdict(settings).items():
+        check_count(name, value)
+    return settings
+
+
+def imputation_settings(preset: str, **overrides: Any) -> ImputationSettings:
+    check_choice("preset", preset, PRESETS)
+    size = (128, 3000) if preset == "paper" else (160, 3000)
+    settings = _override(ImputationSettings(*size, True, True, True, True), overrides)
+    check_count("hidden", settings.hidden)
+    check_count("max_steps", settings.max_steps)
     return settings
 
 

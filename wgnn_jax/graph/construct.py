@@ -51,7 +51,7 @@ def make_graph(
     ([1, 0, 2, 1], [0, 1, 1, 2])
     """
     check_choice("combine", combine, (None, "sum", "mean", "max", "min"))
-    senders, receivers = _positions("senders", senders), _positions("receivers", receivers)
+    senders, receivers = read_positions("senders", senders), read_positions("receivers", receivers)
     rows = [np.shape(leaf)[0] for leaf in jax.tree.leaves(nodes, is_leaf=_is_list)]
     if num_nodes is None:
         num_nodes = rows[0] if rows else 1 + max(x.max(initial=-1) for x in (senders, receivers))
@@ -119,7 +119,7 @@ def _is_list(x: Any) -> bool:
     return isinstance(x, list)
 
 
-def _positions(name: str, values: ArrayLike) -> np.ndarray:
+def read_positions(name: str, values: ArrayLike) -> np.ndarray:
     values = np.asarray(values)
     whole = values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all()
     if values.dtype.kind not in "iu" and not whole:

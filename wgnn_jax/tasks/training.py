@@ -9,53 +9,65 @@ import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+CURVE_POINTS = 256
+
 
 class Trained(NamedTuple):
     params: Any
     steps: Array  # the updates that gave these parameters
     score: Array  # theirs; -inf if nothing was scored
+    curve: Array  # [CURVE_POINTS]: scores at even intervals of `max_steps`; NaN where none was taken
 
 
 class _Loop(NamedTuple):
     steps: Array
-    params: Any
-    optimizer: optax.OptState
+    moving: tuple[Any, optax.OptState, Any]  # the parameters, the optimizer's state, the loss's
     best: Trained
 
 
 def train(
-    loss: Callable[[Any, Array], Array],
+    loss: Callable[..., Any],
     params: Any,
     optimizer: optax.GradientTransformation,
     key: Array,
     max_steps: ArrayLike,
     score: Callable[[Any], Array] | None = None,
     patience: ArrayLike = 100,
+    every: int = 1,
+    state: Any = None,
 ) -> Trained:
     """Minimise `loss(params, key)`, with a new key at each step for dropout or minibatches.
 
-    With `score`, returns the parameters that scored highest, and stops after `patience` steps that
-    don't beat them. Without, returns the last finite ones.
+    With `score`, which is checked `every` few steps, returns the parameters that scored highest,
+    and stops after `patience` steps that don't beat them. Without, returns the last finite ones.
+    With a `state`, such as a critic, the loss is `loss(params, state, key) -> value, state`.
     """
+    stateful = loss if state is not None else lambda params, _, key: (loss(params, key), None)
+
+    def descend(index: Array, moving: tuple) -> tuple:
+        params, moments, state = moving
+        step_key = jax.random.fold_in(key, index)
+        gradient, state = jax.grad(stateful, has_aux=True)(params, state, step_key)
+        updates, moments = optimizer.update(gradient, moments, params)
+        return optax.apply_updates(params, updates), moments, state
 
     def step(loop: _Loop) -> _Loop:
-        gradient = jax.grad(loss)(loop.params, jax.random.fold_in(key, loop.steps))
-        updates, state = optimizer.update(gradient, loop.optimizer, loop.params)
-        params, steps = optax.apply_updates(loop.params, updates), loop.steps + 1
+        steps, best = jnp.minimum(loop.steps + every, max_steps).astype(jnp.int32), loop.best
+        moving = lax.fori_loop(loop.steps, steps, descend, loop.moving)
         if score is None:
-            now = Trained(params, steps, loop.best.score)
-            better = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(params)]).all()
+            now = Trained(moving[0], steps, best.score, best.curve)
+            better = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(moving[0])]).all()
         else:
-            now = Trained(params, steps, score(params).astype(jnp.float32))
-            better = now.score > loop.best.score
-        best = jax.tree.map(lambda new, old: jnp.where(better, new, old), now, loop.best)
-        return _Loop(steps, params, state, best)
+            value = score(moving[0]).astype(jnp.float32)
+            place = ((CURVE_POINTS - 1) * (steps / max_steps)).astype(jnp.int32)
+            best = best._replace(curve=best.curve.at[place].set(value))
+            now, better = Trained(moving[0], steps, value, best.curve), value > best.score
+        return _Loop(steps, moving, jax.tree.map(lambda a, b: jnp.where(better, a, b), now, best))
 
     def unfinished(loop: _Loop) -> Array:
         return (loop.steps < max_steps) & (loop.steps - loop.best.steps < patience)
 
-    zero = jnp.int32(0)
-    start = _Loop(
-        zero, params, optimizer.init(params), Trained(params, zero, jnp.float32(-jnp.inf))
-    )
+    zero, curve = jnp.int32(0), jnp.full(CURVE_POINTS, jnp.nan, jnp.float32)
+    nothing = Trained(params, zero, jnp.float32(-jnp.inf), curve)
+    start = _Loop(zero, (params, optimizer.init(params), state), nothing)
     return lax.while_loop(unfinished, step, start).best

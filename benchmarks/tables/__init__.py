@@ -1,0 +1,1 @@
+"""Filling tables: data, peers and the GINN study."""

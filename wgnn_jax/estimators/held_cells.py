@@ -1,0 +1,58 @@
+"""Cells that an imputer hides from itself, and what they say about its errors."""
+
+import dataclasses
+
+import numpy as np
+
+from wgnn_jax.estimators.columns import Column
+
+_SHARE, _MOST_ROWS, _DONORS = 0.12, 8000, 25
+
+
+def choose_held(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Booleans like `values`: about an eighth of each column's cells, in some rows; never all."""
+    held, rows = np.zeros(values.shape, bool), rng.permutation(len(values))
+    for j in range(values.shape[1]):
+        seen = rows[~np.isnan(values[rows, j])][:_MOST_ROWS]
+        held[rng.choice(seen, min(int(np.ceil(_SHARE * len(seen))), len(seen) - 1), False), j] = True
+    return held
+
+
+@dataclasses.dataclass(frozen=True)
+class HeldCells:
+    """Of one column."""
+
+    truth: np.ndarray  # numbers, or positions among the categories
+    scores: np.ndarray  # [cells, the column's width]: numbers, or probabilities
+    usual: float  # the mean or the mode of the other cells
+
+    def errors(self, column: Column) -> tuple[float, float]:
+        """The RMSE or the share wrong: the imputer's, then that of the mean or mode."""
+        if self.truth.size == 0:
+            return np.nan, np.nan
+        if column.kind == "categorical":
+            guesses = self.scores.argmax(axis=1), self.usual
+            ours, usual = (np.mean(guess != self.truth) for guess in guesses)
+        else:
+            guesses = column.plausible(self.scores[:, 0]), self.usual
+            ours, usual = (np.sqrt(np.mean((guess - self.truth) ** 2)) for guess in guesses)
+        return float(ours), float(usual)
+
+    def draw(self, column: Column, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A plausible value for each row of `scores`.
+
+        The held cells are resampled once a call, so that draws differ by the model's uncertainty as
+        well as by noise. A number gets the error of a held cell whose guess was close to its own.
+        """
+        sample = rng.integers(len(self.truth), size=len(self.truth)) if self.truth.size else []
+        truth, guessed = self.truth[sample], self.scores[sample]
+        if column.kind == "categorical":
+            counts = np.bincount(truth.astype(int), minlength=column.width)
+            odds = np.maximum(scores, 1e-6) * (counts + 1) / (np.maximum(guessed, 0).sum(axis=0) + 1)
+            return np.argmax(np.log(odds) + rng.gumbel(size=odds.shape), axis=1)
+        if truth.size == 0:
+            return scores[:, 0]
+        order, donors = np.argsort(guessed[:, 0]), min(_DONORS, len(truth))
+        first = np.searchsorted(guessed[order, 0], scores[:, 0]) - donors // 2
+        donor = order[np.clip(first, 0, len(truth) - donors) + rng.integers(donors, size=len(first))]
+        return scores[:, 0] + truth[donor] - guessed[donor, 0]

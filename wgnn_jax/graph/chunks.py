@@ -1,0 +1,54 @@
+"""Ratings laid out for matrix products: each owner's are cut into chunks of one length."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from wgnn_jax.arrays import on_cpu, round_up
+
+
+class Chunks(NamedTuple):
+    owners: Array  # [tiles, chunks]
+    others: Array  # [tiles, chunks, length]: the other end of each rating
+    values: Array  # [tiles, chunks, length]
+    stages: Array  # [tiles, chunks, length]: the stage from which a rating counts
+
+    @classmethod
+    def of(
+        cls, owners: np.ndarray, others: np.ndarray, values: np.ndarray, stages: np.ndarray
+    ) -> "Chunks":
+        order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
+        length = 16 if len(owners) < 24 * np.count_nonzero(sizes) else 32
+        counts = -(-sizes // length)
+        tile = min(int(counts.sum()), 256 if on_cpu() else 2**16)
+        total = round_up(int(counts.sum()), tile)
+        shift = (length * (np.cumsum(counts) - counts) - (np.cumsum(sizes) - sizes))[owners[order]]
+        slots = np.arange(len(owners)) + shift
+
+        def spread(x: np.ndarray, vacant: int) -> np.ndarray:
+            padded = np.full(total * length, vacant, x.dtype)
+            padded[slots] = x[order]
+            return padded.reshape(-1, tile, length)
+
+        chunk_owners = np.zeros(total, np.int32)
+        chunk_owners[: counts.sum()] = np.repeat(np.arange(len(sizes)), counts)
+        laid = spread(others.astype(np.int32), 0), spread(values, 0), spread(stages.astype("i1"), 127)
+        return jax.device_put(cls(chunk_owners.reshape(-1, tile), *laid))
+
+    def grams(self, count: int, table: Array, weights: Array, stage: Array) -> Array:
+        """`[count, k, k]`: for each owner, the sum of `weights[other] * z zᵀ` over its ratings.
+
+        z is `table[other]`, with the rating added to its last entry.
+        """
+        last = (jnp.arange(table.shape[1]) == table.shape[1] - 1).astype(table.dtype)
+        roots = jnp.sqrt(weights)
+
+        def add(total: Array, tile: "Chunks") -> tuple[Array, None]:
+            z, root = (x.at[tile.others].get(mode="promise_in_bounds") for x in (table, roots))
+            z = (z + tile.values[..., None] * last) * (root * (tile.stages <= stage))[..., None]
+            return total.at[tile.owners].add(jnp.einsum("cla,clb->cab", z, z, precision="highest")), None
+
+        return lax.scan(add, jnp.zeros((count, *2 * table.shape[1:]), table.dtype), self)[0]
