@@ -86,7 +86,7 @@ def test_data_frames_keep_their_types():
         ({"nodes": "id,a\n7,5%\n007,6%\n"}, "'5%' in column 'a'"),
         ({"nodes": "id,a,a\n7,1,2\n"}, "more than one column named 'a'"),
         ({"nodes": NODES + "x,1,red,extra\n"}, "Expected 3 fields in line 6"),
-        ({"nodes": NODES.split("\n", 1)[1]}, "needs a header"),
+        ({"nodes": "id,a\n7,1\n", "edges": "7,id\n"}, "may have no header"),
         ({"nodes": NODES.encode("utf-16")}, "not UTF-8"),
         ({"nodes": "\n"}, "is empty"),
         ({"edges": "from,to\na,b\n"}, "share no id"),

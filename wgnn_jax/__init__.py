@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from wgnn_jax.graph.similarity import similarity_graph
     from wgnn_jax.io.datasets import Dataset, load_dataset
     from wgnn_jax.io.graph_files import read_graph
+    from wgnn_jax.io.models import load, save
     from wgnn_jax.io.ratings_data import load_ratings
     from wgnn_jax.io.synthetic import hide_attributes, synthetic_graph
     from wgnn_jax.transport.barycenters import (
@@ -47,6 +48,7 @@ _HOMES = {
     "grid_cost": "transport.costs",
     "hide_attributes": "io.synthetic",
     "line_cost": "transport.costs",
+    "load": "io.models",
     "load_dataset": "io.datasets",
     "load_ratings": "io.ratings_data",
     "make_graph": "graph.construct",
@@ -54,6 +56,7 @@ _HOMES = {
     "orthogonalize": "embedding.orthogonal",
     "pull_back": "embedding.pullback",
     "read_graph": "io.graph_files",
+    "save": "io.models",
     "segment_barycenters": "transport.barycenters",
     "similarity_graph": "graph.similarity",
     "spectral_cost": "transport.costs",

@@ -1,6 +1,8 @@
 """The study's tables, from the folder named by WGNN_DATA, and holes made in them on purpose."""
 
+import io
 import os
+import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +31,7 @@ SOURCES = {
     "heart": Source("heart.csv", categorical=(1, 2, 5, 6, 8, 10, 11, 12)),
     "ionosphere": Source("ionosphere.csv", dropped=(1,)),
     "iris": Source("iris.csv"),
-    "page-blocks": Source("page-blocks.data.Z", options=_SPACES | {"compression": "gzip"}),
+    "page-blocks": Source("page-blocks.data.Z", options=_SPACES),
     "phishing": Source("PhishingData.arff", -1, {"comment": "@"}, (), tuple(range(9))),
     "satellite": Source("sat.trn", options=_SPACES),
     "tic-tac-toe": Source("tic-tac-toe.data"),
@@ -48,7 +50,9 @@ def load(name: str, max_rows: int) -> tuple[pd.DataFrame, np.ndarray]:
     """The table, as floats and categories, and its labels, which no imputer sees."""
     source = SOURCES[name]
     path = Path(os.environ["WGNN_DATA"], "tables", name, source.file)
-    table = pd.read_csv(path, **{"header": None} | (source.options or {}))
+    # gzip also reads the older .Z format, which Python does not.
+    text = subprocess.run(["gzip", "-dcf", path], check=True, capture_output=True).stdout
+    table = pd.read_csv(io.BytesIO(text), **{"header": None} | (source.options or {}))
     table = table.set_axis([f"c{j}" for j in range(table.shape[1])], axis=1)
     table = table.sample(min(len(table), max_rows), random_state=0).reset_index(drop=True)
     for j, (column, cells) in enumerate(list(table.items())):

@@ -23,7 +23,9 @@ def on_one_hot(
     encoder = ColumnEncoder.fit(table, find_ids=False)
     x = encoder.one_hot(encoder.read(table))
     mean, deviation = np.nanmean(x, axis=0), np.nanstd(x, axis=0) + 1e-12
-    return encoder.write(table, encoder.collapse(fill((x - mean) / deviation, seed) * deviation + mean))
+    return encoder.write(
+        table, encoder.collapse(fill((x - mean) / deviation, seed) * deviation + mean)
+    )
 
 
 def _low_rank(x: np.ndarray, seed: int) -> np.ndarray:

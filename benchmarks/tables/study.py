@@ -31,7 +31,10 @@ def ginn(table: pd.DataFrame, seed: int, **settings: Any) -> pd.DataFrame:
 METHODS = {"auto": ginn, "paper": partial(ginn, preset="paper"), **PEERS}
 ABLATIONS = {
     f"{preset}, no {part}": partial(ginn, preset=preset, **{part: False})
-    for preset, parts in (("auto", ["graph"]), ("paper", ["graph", "skip", "global_term", "critic"]))
+    for preset, parts in (
+        ("auto", ["graph"]),
+        ("paper", ["graph", "skip", "global_term", "critic"]),
+    )
     for part in parts
 }
 CLASSIFIERS = {
@@ -74,7 +77,9 @@ def report(rows: pd.DataFrame) -> str:
     best = means.loc[[m for m in methods if m in PEERS] or methods].groupby("table").min()
     for method in methods:
         own = means.loc[method]
-        ratios = [np.exp(np.log(own[e] / means.loc[r][e]).mean()) for e in ERRORS for r in references]
+        ratios = [
+            np.exp(np.log(own[e] / means.loc[r][e]).mean()) for e in ERRORS for r in references
+        ]
         worst = (own / best)[["rmse", "categorical"]].max().max()
         shown = [f"{x:.3f}" for x in (*ratios, worst, *own[list(CLASSIFIERS)].mean())]
         lines.append([method, *shown, f"{own['seconds'].sum():.0f}"])
@@ -96,9 +101,13 @@ def main() -> None:
     if options.quick:
         vars(options).update(tables=["iris", "heart"], rates=[0.3], mechanisms=["MCAR"], seeds=1)
     records, names = Records(options.records), ("table", "rate", "mechanism", "method", "seed")
-    runs = [(options.tables, *holes) for holes in itertools.product(options.rates, options.mechanisms)]
+    runs = [
+        (options.tables, *holes) for holes in itertools.product(options.rates, options.mechanisms)
+    ]
     for tables, rate, mechanism in [*runs, (["mammographic-masses"], 0.0, "real")]:
-        cases = itertools.product(tables, [rate], [mechanism], options.methods, range(options.seeds))
+        cases = itertools.product(
+            tables, [rate], [mechanism], options.methods, range(options.seeds)
+        )
         keys = [dict(zip(names, case, strict=True), max_rows=options.max_rows) for case in cases]
         rows = pd.DataFrame([records.get(key, partial(measure, **key)) for key in keys])
         print(f"\n{mechanism} holes, rate {rate}:\n\n{report(rows)}\n")

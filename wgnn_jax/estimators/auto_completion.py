@@ -29,8 +29,8 @@ def complete_auto(
     settings: CompletionSettings,
     seed: int,
     progress: Progress,
-) -> tuple[Factorisation, Factorisation]:
-    """A fit to the standardised ratings `z` that are not `held`, and one to all."""
+) -> tuple[Factorisation, Factorisation, np.ndarray]:
+    """A fit to the standardised ratings `z` that are not `held`, one to all, and the first's curve."""
     progress("Embedding", 0, 1)
     key, rng = jax.random.key(seed), np.random.default_rng(seed)
     sides = _sides(ratings, z, held, settings, key)
@@ -46,20 +46,21 @@ def complete_auto(
         states, summaries = gibbs.run_window(sides, states, stage, window_key)
         windows.append(jax.device_get(summaries))
 
-    best = np.inf
+    best, curve = np.inf, []
     while len(windows) < _MOST_TRIALS:
         advance(0, 1 + _AVERAGED)
         windows[:-3] = [None] * (len(windows) - 3)
         trial = _averaged(windows[max(len(windows) - 3, len(windows) // 2) :], ratings)
         errors = trial.scores(ratings.users[held], ratings.items[held]) - z[held]
         error = np.sqrt(errors @ errors / max(len(errors), 1))
+        curve.append((gibbs.SWEEPS * len(windows), error))
         if len(windows) >= _FEWEST_TRIALS and error >= 0.998 * best:
             break
         best = min(best, error)
     for done in range(_AVERAGED):
         advance(1, _AVERAGED - done)
     progress("Sampling", len(windows), len(windows))
-    return trial, _averaged(windows[-_AVERAGED:], ratings)
+    return trial, _averaged(windows[-_AVERAGED:], ratings), np.array(curve)
 
 
 def _sides(

@@ -24,7 +24,7 @@ from wgnn_jax.tasks.views import Features
 _SVD_ITERATIONS = 3
 
 
-class _Centre(NamedTuple):
+class Centre(NamedTuple):
     coverage_weight: Array
     mean: Array
 
@@ -36,7 +36,7 @@ class AutoEmbedder:
     means: np.ndarray  # [attributes], once scaled
     s: np.ndarray
     vt: np.ndarray
-    centre: _Centre | None
+    centre: Centre | None
 
     @classmethod
     def fit(
@@ -73,7 +73,7 @@ class AutoEmbedder:
 
     def _features(
         self, graph: jraph.GraphsTuple, attributes: Attributes, own: Any, progress: Progress
-    ) -> tuple[Features, _Centre]:
+    ) -> tuple[Features, Centre]:
         progress("Wasserstein layers", 0, 1)
         settings, (nodes, columns) = self.settings, attributes.values.shape
         walk, narrow = diffusion(graph, nodes), columns <= settings.rank
@@ -106,8 +106,8 @@ def _filled(
     share: Array,
     holes: Array | None,
     fills: bool,
-    centre: _Centre | None,
-) -> tuple[Array, Array, _Centre]:
+    centre: Centre | None,
+) -> tuple[Array, Array, Centre]:
     """Each node's own factors, and the filled ones from which the barycenters start.
 
     A narrow table is filled cell by cell. A wide one is filled after projection, each node by its
@@ -127,5 +127,5 @@ def _filled(
     else:
         weight = centre.coverage_weight
     start = unit_rows(jnp.concatenate([filled, weight * coverage], axis=1)) / walk.root
-    centre = centre or _Centre(weight, jnp.sum(start * walk.root**2, 0) / jnp.sum(walk.root**2))
+    centre = centre or Centre(weight, jnp.sum(start * walk.root**2, 0) / jnp.sum(walk.root**2))
     return factors, start - centre.mean[None], centre

@@ -53,33 +53,43 @@ class AutoImputation:
         noise = rng.standard_normal((len(sample), x.shape[1]), x.dtype)
         ridge = 5e-4 + denoising.T.get("ridge", 0.1) * x.shape[1] / len(x)
         checked = np.flatnonzero(tried if tried.any() else ~tried)[:_CHECKED_ROWS]
-        steps = min(settings.max_steps, max(400, denoising.T.get("ep", 100) * len(x) // denoising.BATCH))
+        steps = min(
+            settings.max_steps, max(400, denoising.T.get("ep", 100) * len(x) // denoising.BATCH)
+        )
         block = min(512, 1 << len(x).bit_length(), max(8, 2**16 // x.shape[1]))
 
         def stage(cells: np.ndarray, params: Any, steps: int, rate: float) -> "AutoImputation":
             gaussian = fit_gaussian(_warped(layout, cells[sample]), ridge, noise)
             denoiser = Denoiser(layout, gaussian, params)
             truth = np.where(held[checked] | ~tried.any(), x[checked], np.nan)
-            trained = denoising.fit_denoiser(denoiser, cells, (shown[checked], truth), steps, rate, key)
+            trained = denoising.fit_denoiser(
+                denoiser, cells, (shown[checked], truth), steps, rate, key
+            )
             denoiser, anchors = denoiser._replace(params=trained.params), None
-            model = cls(centre, unit, denoiser, None, np.empty(0), block, np.asarray(trained.curve))
+            model = cls(centre, unit, denoiser, None, np.empty(0), block, trained.curve())
             if settings.graph:
                 rows = cells[order[:_MOST_ANCHORS]]
-                filled = [imputation.first_fill(denoiser, part).filled for part in model._blocks(rows)]
-                anchors = Anchors._make((rows, np.vstack(filled)[: len(rows)], _rarity(rows, owner)))
+                filled = [
+                    imputation.first_fill(denoiser, part).filled for part in model._blocks(rows)
+                ]
+                anchors = Anchors._make(
+                    (rows, np.vstack(filled)[: len(rows)], _rarity(rows, owner))
+                )
             return dataclasses.replace(model, anchors=jax.device_put(anchors))
 
         progress("Training", 0, 2)
         rate = denoising.T["lr"]
-        first = stage(shown, denoising.initial_params(x.shape[1], settings.hidden, key), steps, rate)
+        first = stage(
+            shown, denoising.initial_params(x.shape[1], settings.hidden, key), steps, rate
+        )
         guesses = np.concatenate([first._guesses(part) for part in first._blocks(shown[tried])], 1)
         guesses = guesses[:, : tried.sum()]
         errors = np.where(held[tried], guesses - x[tried], 0)
         cells = np.bincount(owner, held.sum(axis=0)) / np.bincount(owner)
         blend = imputation.blend_of(errors, owner, cells).astype(x.dtype)
         progress("Training", 1, 2)
-        best = (np.nanargmax(first.curve) + 1) / len(first.curve)
-        model = stage(x, first.denoiser.params, max(int(best * steps) // 4, 1), rate / 4)
+        best = first.curve[first.curve[:, 1].argmin(), 0]
+        model = stage(x, first.denoiser.params, max(int(best) // 4, 1), rate / 4)
         progress("Training", 2, 2)
         model = dataclasses.replace(model, blend=blend, curve=first.curve)
         return model, np.einsum("grw,gw->rw", guesses, blend) * unit + centre
@@ -110,7 +120,11 @@ def _warps(x: np.ndarray, categorical: np.ndarray) -> np.ndarray:
     for j, column in enumerate(x.T):
         column = np.append(column[~np.isnan(column)], 0).astype(float)
         origins = np.quantile(column, [0, 0.5, 1])
-        bent = [(a, b) for a in origins for b in (0.03, 0.15, 0.6)] if len(np.unique(column)) > 12 else []
+        bent = (
+            [(a, b) for a in origins for b in (0.03, 0.15, 0.6)]
+            if len(np.unique(column)) > 12
+            else []
+        )
         best = -np.inf
         for origin, width in [(0.0, 20.0), *bent]:
             warped = np.arcsinh((column - origin) / width)

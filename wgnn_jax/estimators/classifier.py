@@ -12,6 +12,7 @@ from wgnn_jax.estimators.attributes import Schema, read_attributes
 from wgnn_jax.estimators.auto_embedder import AutoEmbedder
 from wgnn_jax.estimators.heads import AutoHead, PaperHead
 from wgnn_jax.estimators.labels import Labels, read_known, read_labels, split_folds
+from wgnn_jax.estimators.limits import check_memory
 from wgnn_jax.estimators.paper_embedder import PaperEmbedder
 from wgnn_jax.estimators.presets import (
     EmbeddingSettings,
@@ -53,6 +54,7 @@ class WGNNClassifier(BaseEstimator):
         settings_: Every setting as used, with what the validation labels chose.
         estimated_accuracy_, accuracy_interval_: On the unlabelled nodes, with a 95% interval, from
             training labels held out of a whole fit. None if no class has a label to spare.
+        curve_: `[points, 2]`: training steps, and the validation loss or error at each.
         trial_: Those held-out labels, and what was predicted for them.
     """
 
@@ -121,6 +123,7 @@ class WGNNClassifier(BaseEstimator):
         settings = embedding_settings(self.preset, holes, **self._overrides(EmbeddingSettings))
         head = head_settings(self.preset, **self._overrides(HeadSettings))
 
+        _check_memory(attributes.values, len(labels.classes), settings.rank)
         embedder, head_type = _STAGES[self.preset]
 
         self.embedder_, inputs = embedder.fit(graph, attributes, settings, seed, progress)
@@ -142,6 +145,7 @@ class WGNNClassifier(BaseEstimator):
         )
         self.embedding_ = inputs if self.preset == "paper" else self.embedder_.embedding(inputs)
         self.settings_ = dataclasses.asdict(settings) | dataclasses.asdict(head) | self.head_.chosen
+        self.curve_ = self.head_.curve
         self.trial_ = self.estimated_accuracy_ = self.accuracy_interval_ = None
         if folds:
             held = np.concatenate([fold.held for fold in folds])
@@ -181,6 +185,11 @@ class WGNNClassifier(BaseEstimator):
 
     def _overrides(self, settings: Any) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(settings)}
+
+
+def _check_memory(x: Any, classes: int, rank: int) -> None:
+    floats = 2 * x.size + x.shape[0] * (8 * min(rank, x.shape[1]) + 25 * classes)
+    check_memory(4 * floats, f"Classifying {x.shape[0]:,} nodes into {classes:,} classes")
 
 
 def _only(labels: Labels, nodes: np.ndarray) -> np.ndarray:

@@ -33,6 +33,7 @@ class Column:
     low: float = 0.0
     high: float = 0.0
     step: float = 0.0  # every value seen is a multiple of this; dates count in seconds
+    dates: bool = False
 
     @property
     def width(self) -> int:
@@ -157,7 +158,8 @@ def _describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
         step = next((step for step in steps if not (numbers % step).any()), 0.0)
         if find_ids and kind is None and step and content in _NUMBERS and _are_ids(cells, numbers):
             return Column(name, "unmodelled", "ids")
-        return Column(name, "numerical", "", (), float(numbers.min()), float(numbers.max()), step)
+        limits = float(numbers.min()), float(numbers.max())
+        return Column(name, "numerical", "", (), *limits, step, content in _DATES)
     if not all(map(types.is_hashable, seen.head(100))):
         return Column(name, "unmodelled", "neither numbers nor text")
     values = sorted(seen.astype(object).unique(), key=str)

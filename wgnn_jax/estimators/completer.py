@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from wgnn_jax.arrays import check_count
 from wgnn_jax.estimators.auto_completion import complete_auto
+from wgnn_jax.estimators.limits import check_memory
 from wgnn_jax.estimators.paper_completion import complete_paper
 from wgnn_jax.estimators.presets import completion_settings, seed_of
 from wgnn_jax.estimators.progress import Progress, ignore
@@ -51,6 +52,7 @@ class WGNNCompleter(BaseEstimator):
     Attributes:
         held_out_: Training ratings that were held out of a first fit, with its `rmse` on them and
             the `baseline_rmse` of user and item means. None if there are too few to spare.
+        curve_: `[points, 2]`: training steps, and the RMSE on those ratings at each.
         repeats_: How many ratings repeated a pair. Each pair counts once, with its mean.
         scale_: The lowest and the highest training rating, between which predictions stay.
     """
@@ -83,10 +85,14 @@ class WGNNCompleter(BaseEstimator):
         progress: Progress | None = None,
     ) -> Self:
         """`users` and `items` are positions from 0, and so the nodes of the optional graphs."""
-        given, seed = read_ratings(users, items, ratings, user_graph, item_graph), seed_of(self.random_state)
+        given, seed = (
+            read_ratings(users, items, ratings, user_graph, item_graph),
+            seed_of(self.random_state),
+        )
         overrides = {name: getattr(self, name) for name in ("rank", "layers", "hops", "max_steps")}
         values, (rows, columns) = given.values, given.shape
         settings = completion_settings(self.preset, len(values) / (rows * columns), **overrides)
+        check_memory(150 * len(values) + 4000 * (rows + columns), "Completing these ratings")
         mean, unit = float(values.mean()), float(values.std()) or 1.0
         z = ((values - mean) / unit).astype(jax.dtypes.canonicalize_dtype(float))
         count = min(max(len(z) // 25, min(len(z) // 10, _FEW_HELD)), _MOST_HELD)
@@ -94,10 +100,13 @@ class WGNNCompleter(BaseEstimator):
         held[np.random.default_rng(seed).choice(len(z), count, replace=False)] = True
 
         complete = complete_paper if self.preset == "paper" else complete_auto
-        trial, self.factorisation_ = complete(given, z, held, settings, seed, progress or ignore)
+        trial, self.factorisation_, curve = complete(
+            given, z, held, settings, seed, progress or ignore
+        )
 
         self.mean_, self.unit_, self.scale_ = mean, unit, (float(values.min()), float(values.max()))
         self.settings_, self.repeats_ = dataclasses.asdict(settings), given.repeats
+        self.curve_ = curve * [1, unit]
         self.rated_ = given.matrix(np.ones(len(z), bool))
         self.candidates_ = np.flatnonzero(given.counts[1] + _degrees(given, 1))
         pairs = given.users[held], given.items[held]
@@ -122,7 +131,9 @@ class WGNNCompleter(BaseEstimator):
         if held is not None and len(held.ratings) * (1 - level) >= 2:
             multiple = np.quantile(np.abs(held.ratings - held.predicted) / held.spreads, level)
         half = multiple * self.factorisation_.spreads(*read_pairs(users, items))
-        return np.maximum(predicted - half, self.scale_[0]), np.minimum(predicted + half, self.scale_[1])
+        return np.maximum(predicted - half, self.scale_[0]), np.minimum(
+            predicted + half, self.scale_[1]
+        )
 
     def recommend(self, users: Any, top: int = 10) -> np.ndarray:
         """`[users, top]`: the best items that each has not rated, best first; then -1 if too few."""
@@ -150,7 +161,9 @@ def means_baseline(
 ) -> np.ndarray:
     """The overall mean plus a shrunken mean for the user and one for the item, at `pairs`."""
     ends, rest = (users, items), ratings - ratings.mean()
-    biases = [np.zeros(1 + max(a.max(), b.max(initial=0))) for a, b in zip(ends, pairs, strict=True)]
+    biases = [
+        np.zeros(1 + max(a.max(), b.max(initial=0))) for a, b in zip(ends, pairs, strict=True)
+    ]
     for side in (0, 1) * 3:
         sums, counts = (
             np.bincount(ends[side], weights, len(biases[side]))

@@ -13,6 +13,7 @@ from wgnn_jax.arrays import round_up
 from wgnn_jax.embedding.svd import truncated_svd
 from wgnn_jax.estimators.attributes import Attributes, read_attributes, read_observed
 from wgnn_jax.estimators.columns import ColumnEncoder
+from wgnn_jax.estimators.limits import check_memory
 from wgnn_jax.estimators.presets import seed_of
 from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.graph.construct import as_graph, count_nodes
@@ -57,7 +58,8 @@ def fill_attributes(
         if columns is not None and (absent := [c for c in columns if c not in table.columns]):
             raise ValueError(f"columns names {absent[0]!r}, which is not a column of x.")
         encoder = ColumnEncoder.fit(table)
-        values = fill_table(graph, table, encoder, seed_of(random_state), progress or ignore)
+        values = encoder.read(table)
+        values = fill_table(graph, values, encoder, seed_of(random_state), progress or ignore)
         table = encoder.write(table, values)
         table = table if columns is None else table[list(columns)]
         return table if isinstance(x, pd.DataFrame) else table.to_numpy()
@@ -67,17 +69,19 @@ def fill_attributes(
         wanted = everything if columns is None else everything[list(columns)]
     except IndexError as error:
         raise ValueError(f"columns must be positions among the {x.shape[1]} of x.") from error
+    size = nodes * len(wanted) * attributes.values.dtype.itemsize
+    check_memory(size, "The filled array", "Ask for some of its columns= at a time.")
     groups = np.arange(len(wanted))
     return _fill(graph, attributes, wanted, groups, seed_of(random_state), progress or ignore)
 
 
 def fill_table(
-    graph: Any, table: pd.DataFrame, encoder: ColumnEncoder, seed: int, progress: Progress
+    graph: Any, values: np.ndarray, encoder: ColumnEncoder, seed: int, progress: Progress
 ) -> np.ndarray:
-    """The filled values of the modelled columns, as `encoder.write` takes them."""
+    """`values`, from `encoder.read`, with their holes filled."""
     if not encoder.modelled:
         raise ValueError("Nothing is observed: x has no column with numbers or categories.")
-    attributes = read_attributes(encoder.one_hot(encoder.read(table)), count_nodes(graph))
+    attributes = read_attributes(encoder.one_hot(values), count_nodes(graph))
     wanted = np.arange(len(encoder.owners))
     return encoder.collapse(_fill(graph, attributes, wanted, encoder.owners, seed, progress))
 

@@ -24,6 +24,7 @@ class PaperHead:
     num_classes: int
     params: Any
     chosen: dict[str, Any]
+    curve: np.ndarray
 
     @classmethod
     def fit(
@@ -54,7 +55,8 @@ class PaperHead:
             decay = max(runs, key=lambda d: float(runs[d].score))
             epochs = int(runs[decay].steps)
         best = fit(kept, None, decay, epochs) if own else runs[decay]
-        return cls(settings, count, best.params, {"weight_decay": decay, "epochs": epochs})
+        curve = (runs[decay] if folds else best).curve() + np.array([0, 1])
+        return cls(settings, count, best.params, {"weight_decay": decay, "epochs": epochs}, curve)
 
     def probabilities(self, embedding: Embedding, known: np.ndarray) -> np.ndarray:
         """This head reads no labels."""
@@ -69,6 +71,7 @@ class AutoHead:
     num_classes: int
     ensemble: Ensemble
     chosen: dict[str, Any]
+    curve: np.ndarray
 
     @classmethod
     def fit(
@@ -86,7 +89,8 @@ class AutoHead:
         # With no label to spare, the views are weighed on the labels that they were fitted to.
         ensemble = fit_ensemble(problem, kept, folds or [Fold(kept, kept)], inductive=final)
         weights = {name: m.weights.tolist() for name, m in ensemble.with_labels._asdict().items()}
-        return cls(settings, count, ensemble, {"weights": weights})
+        losses = np.concatenate([mixture.losses for mixture in ensemble.with_labels])
+        return cls(settings, count, ensemble, {"weights": weights}, np.array([*enumerate(losses)]))
 
     def probabilities(self, features: Features, known: np.ndarray) -> np.ndarray:
         """`known` holds each node's class, or -1."""

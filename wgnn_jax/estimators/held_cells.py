@@ -3,8 +3,9 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 
-from wgnn_jax.estimators.columns import Column
+from wgnn_jax.estimators.columns import Column, ColumnEncoder
 
 _SHARE, _MOST_ROWS, _DONORS = 0.12, 8000, 25
 
@@ -14,7 +15,9 @@ def choose_held(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     held, rows = np.zeros(values.shape, bool), rng.permutation(len(values))
     for j in range(values.shape[1]):
         seen = rows[~np.isnan(values[rows, j])][:_MOST_ROWS]
-        held[rng.choice(seen, min(int(np.ceil(_SHARE * len(seen))), len(seen) - 1), False), j] = True
+        held[rng.choice(seen, min(int(np.ceil(_SHARE * len(seen))), len(seen) - 1), False), j] = (
+            True
+        )
     return held
 
 
@@ -48,11 +51,38 @@ class HeldCells:
         truth, guessed = self.truth[sample], self.scores[sample]
         if column.kind == "categorical":
             counts = np.bincount(truth.astype(int), minlength=column.width)
-            odds = np.maximum(scores, 1e-6) * (counts + 1) / (np.maximum(guessed, 0).sum(axis=0) + 1)
+            odds = (
+                np.maximum(scores, 1e-6) * (counts + 1) / (np.maximum(guessed, 0).sum(axis=0) + 1)
+            )
             return np.argmax(np.log(odds) + rng.gumbel(size=odds.shape), axis=1)
         if truth.size == 0:
             return scores[:, 0]
         order, donors = np.argsort(guessed[:, 0]), min(_DONORS, len(truth))
         first = np.searchsorted(guessed[order, 0], scores[:, 0]) - donors // 2
-        donor = order[np.clip(first, 0, len(truth) - donors) + rng.integers(donors, size=len(first))]
+        donor = order[
+            np.clip(first, 0, len(truth) - donors) + rng.integers(donors, size=len(first))
+        ]
         return scores[:, 0] + truth[donor] - guessed[donor, 0]
+
+
+def held_cells(
+    encoder: ColumnEncoder, values: np.ndarray, held: np.ndarray, scores: np.ndarray
+) -> list[HeldCells]:
+    """For each modelled column. `scores` are one-hot encoded, for the rows that have held cells."""
+    found, tried = [], held[held.any(axis=1)]
+    for j, (column, cells) in enumerate(zip(encoder.modelled, values.T, strict=True)):
+        others = pd.Series(cells[~held[:, j]])
+        usual = others.mode()[0] if column.kind == "categorical" else others.mean()
+        own = scores[np.ix_(tried[:, j], encoder.owners == j)]
+        found.append(HeldCells(cells[held[:, j]], own, float(usual)))
+    return found
+
+
+def summarise(encoder: ColumnEncoder, held: list[HeldCells], holes: np.ndarray) -> pd.DataFrame:
+    errors = {c.name: cells.errors(c) for c, cells in zip(encoder.modelled, held, strict=True)}
+    rows = [
+        (c.kind, c.note, count, *errors.get(c.name, (np.nan, np.nan)))
+        for c, count in zip(encoder.columns, holes, strict=True)
+    ]
+    names = pd.Index([column.name for column in encoder.columns], tupleize_cols=False)
+    return pd.DataFrame(rows, names, ["kind", "note", "holes", "error", "baseline_error"])

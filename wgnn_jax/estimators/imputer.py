@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from wgnn_jax.arrays import check_count
 from wgnn_jax.estimators.auto_imputation import AutoImputation
 from wgnn_jax.estimators.columns import ColumnEncoder
-from wgnn_jax.estimators.held_cells import HeldCells, choose_held
+from wgnn_jax.estimators.held_cells import HeldCells, choose_held, held_cells, summarise
 from wgnn_jax.estimators.paper_imputation import PaperImputation
 from wgnn_jax.estimators.presets import imputation_settings, seed_of
 from wgnn_jax.estimators.progress import Progress, ignore
@@ -36,6 +36,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         skip, global_term, critic: False switches that part of `"paper"` off.
 
     Attributes:
+        curve_: `[points, 2]`: training steps, and the loss on held-out cells at each.
         summary_: A row a column: its kind, why it is unmodelled if it is, its holes, and the error
             on held-out cells (RMSE, or the share wrong) beside that of the mean or mode.
     """
@@ -74,17 +75,16 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
                 f"The table has {width:,} numerical columns and categories in all, and the limit is "
                 f"{MAX_WIDTH:,}. Leave out some columns with many categories."
             )
-        self.encoder_, self.model_, self.held_, self.seed_ = encoder, None, [], seed
+        self.encoder_, self.seed_ = encoder, seed
+        self.model_: Any = None
+        self.held_: list[HeldCells] = []
         if width:
             values = _sampled(encoder.read(table), _MOST_CELLS // width, rng)
             held, method = choose_held(values, rng), _METHODS[self.preset]
             arguments = encoder.one_hot(values), held[:, encoder.owners], settings, seed
             self.model_, scores = method.fit(encoder, *arguments, progress or ignore)
-            for j, (column, cells) in enumerate(zip(encoder.modelled, values.T, strict=True)):
-                others = pd.Series(cells[~held[:, j]])
-                usual = others.mode()[0] if column.kind == "categorical" else others.mean()
-                own = scores[held[held.any(axis=1), j]][:, encoder.owners == j]
-                self.held_.append(HeldCells(cells[held[:, j]], own, float(usual)))
+            self.held_ = held_cells(encoder, values, held, scores)
+        self.curve_ = self.model_.curve if width else np.empty((0, 2))
         self.holes_ = table.isna().sum().to_numpy()
         return self
 
@@ -99,7 +99,9 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         (table, values, holed, scores), filled = self._scores(X), []
         rng = np.random.default_rng([self.seed_ if random_state is None else random_state, 1])
         for _ in range(check_count("draws", draws)):
-            for j, (column, held) in enumerate(zip(self.encoder_.modelled, self.held_, strict=True)):
+            for j, (column, held) in enumerate(
+                zip(self.encoder_.modelled, self.held_, strict=True)
+            ):
                 values[holed, j] = held.draw(column, scores[:, self.encoder_.owners == j], rng)
             filled.append(self._written(X, table, values))
         return filled
@@ -107,14 +109,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     @property
     def summary_(self) -> pd.DataFrame:
         check_is_fitted(self, "holes_")
-        pairs = zip(self.encoder_.modelled, self.held_, strict=True)
-        errors = {column.name: held.errors(column) for column, held in pairs}
-        rows = [
-            (c.kind, c.note, holes, *errors.get(c.name, (np.nan, np.nan)))
-            for c, holes in zip(self.encoder_.columns, self.holes_, strict=True)
-        ]
-        names = pd.Index([column.name for column in self.encoder_.columns], tupleize_cols=False)
-        return pd.DataFrame(rows, names, ["kind", "note", "holes", "error", "baseline_error"])
+        return summarise(self.encoder_, self.held_, self.holes_)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -130,9 +125,15 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         elif isinstance(X, pd.DataFrame) and X.empty:
             raise ValueError(f"The table must have rows and columns, got shape {X.shape}.")
         if not isinstance(X, pd.DataFrame):
-            X = check_array(np.array(X, object) if isinstance(X, list) else X, dtype=None, ensure_all_finite=False)
+            X = check_array(
+                np.array(X, object) if isinstance(X, list) else X,
+                dtype=None,
+                ensure_all_finite=False,
+            )
         validate_data(self, X, reset=fitting, skip_check_array=True)
-        table = pd.DataFrame(X, dtype=getattr(X, "dtype", None) if isinstance(X, np.ndarray) else None)
+        table = pd.DataFrame(
+            X, dtype=getattr(X, "dtype", None) if isinstance(X, np.ndarray) else None
+        )
         return table if fitting else table.set_axis([c.name for c in self.encoder_.columns], axis=1)
 
     def _scores(self, X: Any) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, np.ndarray]:
@@ -149,7 +150,9 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _written(self, X: Any, table: pd.DataFrame, values: np.ndarray) -> Any:
         filled = self.encoder_.write(table, self.encoder_.plausible(values))
-        return filled.set_axis(X.columns, axis=1) if isinstance(X, pd.DataFrame) else np.array(filled)
+        return (
+            filled.set_axis(X.columns, axis=1) if isinstance(X, pd.DataFrame) else np.array(filled)
+        )
 
 
 _METHODS: dict[str, Any] = {"auto": AutoImputation, "paper": PaperImputation}

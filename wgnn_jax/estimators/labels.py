@@ -8,6 +8,8 @@ import pandas as pd
 
 from wgnn_jax.tasks.ensemble import Fold
 
+MAX_CLASSES = 1000
+
 
 @dataclasses.dataclass(frozen=True)
 class Labels:
@@ -36,6 +38,11 @@ def read_labels(y: Any, num_nodes: int, train_mask: Any, val_mask: Any) -> Label
     if seen.dtype.kind == "f" and not np.isfinite(seen).all():
         raise ValueError("y holds an infinite label; a missing label must be NaN or None.")
     classes = pd.factorize(seen, sort=True)[1]
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"The labels have {len(classes):,} distinct values, and the limit is {MAX_CLASSES:,} "
+            "classes. Are they ids or measurements?"
+        )
     codes = np.full(num_nodes, -1, np.int32)
     codes[training | validating] = classes.get_indexer(y[training | validating])
     validation = None if val_mask is None else np.flatnonzero(validating)

@@ -22,7 +22,7 @@ def complete_paper(
     settings: CompletionSettings,
     seed: int,
     progress: Progress,
-) -> tuple[Factorisation, Factorisation]:
+) -> tuple[Factorisation, Factorisation, np.ndarray]:
     """As `complete_auto`, but the held-out ratings only stop the training: both fits are one."""
     from wgnn_jax.tasks.completion import Rated, fit_towers
 
@@ -31,16 +31,21 @@ def complete_paper(
     values = values if values.min() > 0 else values - values.min() + 1
     seen = ~held & (np.random.default_rng([seed, 1]).random(len(z)) < 0.5)
     u, s, vt = nonzero_svd(ratings.matrix(values * seen), settings.rank, key)
-    depth = {name: value for name, value in dataclasses.asdict(settings).items() if name != "max_steps"}
+    depth = {
+        name: value for name, value in dataclasses.asdict(settings).items() if name != "max_steps"
+    }
     layers = embedding_settings("paper", Missingness("partial", 1.0), **depth)
     inputs = tuple(
         np.hstack([factors, *paper_layers(graph, factors, s, layers, [], progress)])
         for graph, factors in zip(ratings.graphs, (u, vt.T), strict=True)
     )
     progress("Training", 0, 1)
-    splits = (Rated(ratings.users[part], ratings.items[part], values[part]) for part in (~held, held))
+    splits = (
+        Rated(ratings.users[part], ratings.items[part], values[part]) for part in (~held, held)
+    )
     limits = np.array([values.min(), values.max()])
-    users, items = map(np.array, fit_towers(inputs, s, *splits, limits, settings.max_steps, key))
+    trained = fit_towers(inputs, s, *splits, limits, settings.max_steps, key)
+    (users, items), curve = map(np.array, trained.params), trained.curve()
     progress("Training", 1, 1)
     users[:, -1] -= values.mean()
     users /= values.std() or 1
@@ -48,4 +53,5 @@ def complete_paper(
         Rows.of(factors, np.ones(len(counts)), 1 / (1 + counts), counts > 0)
         for factors, counts in zip((users, items), ratings.counts, strict=True)
     )
-    return fitted, fitted
+    curve[:, 1] = np.sqrt(curve[:, 1]) / (values.std() or 1)
+    return fitted, fitted, curve

@@ -47,13 +47,15 @@ class PaperImputation:
         low, dtype = np.nanmin(x, axis=0), jax.dtypes.canonicalize_dtype(float)
         span, shown = np.nanmax(x, axis=0) - low, np.where(held, np.nan, x)
         rows = np.random.default_rng(seed).permutation(len(x))[:_MOST_ANCHORS]
-        anchors, truth = (_scaled(a[rows], low, span, dtype) for a in (shown, np.where(held, x, np.nan)))
+        anchors, truth = (
+            _scaled(a[rows], low, span, dtype) for a in (shown, np.where(held, x, np.nan))
+        )
         senders, receivers, cut = similar_rows(anchors, anchors)
         means = _scaled(np.nanmean(x, axis=0), low, span, dtype)
         alpha = np.mean([column.kind == "numerical" for column in encoder.modelled], dtype=dtype)
         table = _table(anchors, senders, receivers, means, ~encoder.categorical, alpha)
         trained = adversarial.fit_autoencoder(settings, table, truth, jax.random.key(seed))
-        learned = jax.device_get((trained.params, trained.curve))
+        learned = jax.device_get((trained.params, trained.curve()))
         model = cls(settings, low, span, anchors, (senders, receivers), cut, means, *learned)
         progress("Training", 1, 1)
         return model, model.fill(shown[held.any(axis=1)])

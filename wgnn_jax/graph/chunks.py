@@ -35,7 +35,11 @@ class Chunks(NamedTuple):
 
         chunk_owners = np.zeros(total, np.int32)
         chunk_owners[: counts.sum()] = np.repeat(np.arange(len(sizes)), counts)
-        laid = spread(others.astype(np.int32), 0), spread(values, 0), spread(stages.astype("i1"), 127)
+        laid = (
+            spread(others.astype(np.int32), 0),
+            spread(values, 0),
+            spread(stages.astype("i1"), 127),
+        )
         return jax.device_put(cls(chunk_owners.reshape(-1, tile), *laid))
 
     def grams(self, count: int, table: Array, weights: Array, stage: Array) -> Array:
@@ -49,6 +53,8 @@ class Chunks(NamedTuple):
         def add(total: Array, tile: "Chunks") -> tuple[Array, None]:
             z, root = (x.at[tile.others].get(mode="promise_in_bounds") for x in (table, roots))
             z = (z + tile.values[..., None] * last) * (root * (tile.stages <= stage))[..., None]
-            return total.at[tile.owners].add(jnp.einsum("cla,clb->cab", z, z, precision="highest")), None
+            return total.at[tile.owners].add(
+                jnp.einsum("cla,clb->cab", z, z, precision="highest")
+            ), None
 
         return lax.scan(add, jnp.zeros((count, *2 * table.shape[1:]), table.dtype), self)[0]

@@ -1,15 +1,16 @@
-"""Writing a table of results, whole or not at all."""
+"""Writing results, whole or not at all."""
 
+import contextlib
 import logging
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-FORMATS = (".csv", ".parquet", ".npz")
+FORMATS = (".csv", ".tsv", ".parquet", ".npz")
 
 # What a spreadsheet would run. A number, or a plain word after a sign or an @, runs nothing.
 _FORMULA = r"(?s)\s*(=|[-+@](?![\w.]*$)).*"
@@ -17,36 +18,63 @@ _FORMULA = r"(?s)\s*(=|[-+@](?![\w.]*$)).*"
 _log = logging.getLogger("wgnn_jax")
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
+def check_output(
+    flag: str, path: Path, others: Iterable[Path], formats: Iterable[str] = ()
+) -> None:
     """Refuse a path that could not be written, before the work that would fill it."""
-    if path.suffix.lower() not in FORMATS:
-        raise ValueError(f"--output must end in {', '.join(FORMATS)}; got {path}.")
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+    if formats and path.suffix.lower() not in formats:
+        raise ValueError(f"{flag} must end in {', '.join(formats)}; got {path}.")
+    folder = path.resolve().parent
+    special = path.exists() and not (path.is_file() and os.access(path, os.W_OK))
+    if special or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise ValueError(
             f"Can't write {path}: it must be a file in a folder that you can write to."
         )
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise ValueError(f"--output {path} is one of the inputs. Choose another name.")
+    for other in others:
+        if path.resolve() == other.resolve() or (
+            path.exists() and other.exists() and path.samefile(other)
+        ):
+            raise ValueError(f"{flag} {path} is one of the inputs or outputs. Choose another name.")
 
 
-def write_table(path: Path, text: pd.DataFrame, numbers: pd.DataFrame, numbers_name: str) -> None:
-    """Columns of ids or labels, then of numbers. An npz file has the numbers as one array."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".wgnn-") as folder:
-        draft = Path(folder, "draft" + path.suffix.lower())
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which becomes `path` if the block ends well, and is removed if not."""
+    target = path.resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".wgnn-") as folder:
+        yield (draft := Path(folder, "draft" + path.suffix.lower()))
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
+
+
+def write_table(path: Path, table: pd.DataFrame, matrix: tuple[str, int] | None = None) -> None:
+    """In an npz file each column is an array; `matrix` names one for the columns from a place on."""
+    texts = [j for j, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
+    with replacing(path) as draft:
         if draft.suffix == ".npz":
-            arrays: dict = {name: column.to_numpy(str) for name, column in text.items()}
-            arrays |= {numbers_name: numbers.to_numpy(), "columns": numbers.columns.to_numpy(str)}
+            name, start = matrix or ("", table.shape[1])
+            arrays: dict = {
+                str(column): cells.to_numpy(str if j in texts else None)
+                for j, (column, cells) in enumerate(table.iloc[:, :start].items())
+            }
+            if matrix:
+                arrays |= {name: table.iloc[:, start:].to_numpy()}
+                arrays |= {"columns": table.columns[start:].to_numpy(str)}
             np.savez(draft, **arrays)
         elif draft.suffix == ".parquet":
-            pd.concat([text, numbers], axis=1).to_parquet(draft, index=False)
+            table.to_parquet(draft, index=False)
         else:
-            table = pd.concat([text.apply(_inert), numbers], axis=1)
-            table.to_csv(draft, index=False, header=list(_inert(table.columns.to_series())))
-        draft.replace(path)
+            table, separator = table.copy(), "\t" if draft.suffix == ".tsv" else ","
+            for j in texts:
+                table.isetitem(j, inert(table.iloc[:, j]))
+            header = list(inert(table.columns.to_series()))
+            table.to_csv(draft, sep=separator, index=False, header=header)
 
 
-def _inert(column: pd.Series) -> pd.Series:
-    column = column.astype(str).astype(object)
+def inert(column: pd.Series) -> pd.Series:
+    """As text that a spreadsheet shows and does not run."""
+    column = column.astype(object).fillna("").astype(str).astype(object)
     formulas = column.str.fullmatch(_FORMULA)
     if formulas.any():
         _log.warning(

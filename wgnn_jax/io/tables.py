@@ -1,18 +1,32 @@
-"""Reading a delimited text file as cells of text, and those as numbers or categories."""
+"""The one reader: a file or a DataFrame as named columns of ids, categories or numbers."""
 
 import dataclasses
-import os
-import re
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-HOLES = ("", "NA", "N/A", "#N/A", "NaN", "nan", "?")
-# These may be categories, so they are holes only among numbers.
-_HOLES_AMONG_NUMBERS = ("null", "NULL", "None", "n/a", "na", "NAN")
+from wgnn_jax.arrays import check_choice
+from wgnn_jax.estimators.columns import ColumnEncoder
+from wgnn_jax.io import cells as text
+from wgnn_jax.io.formats import Grid, check_size, text_grid, workbook_grid
+from wgnn_jax.io.headers import has_header, without_titles
 
-_SEPARATORS = ("\t", ";", ",", "|")
+_log = logging.getLogger("wgnn_jax")
+
+
+@dataclasses.dataclass(frozen=True)
+class Reading:
+    """What a file may leave unclear. None is to be found out."""
+
+    header: bool | None = None
+    missing: Sequence[Any] = ()  # more ways to write a hole
+    decimal: str | None = None
+    skip: int | None = None  # the lines above the table
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,10 +35,11 @@ class Table:
 
     cells: pd.DataFrame
     name: str
-    separator: str | None  # None for a DataFrame, whose cells keep their types
+    reading: Reading
+    grid: Grid | None  # None for a DataFrame or Parquet file, whose cells keep their types
 
     def place(self, row: int) -> str:
-        unit = "row" if self.separator is None else "line"
+        unit = "line" if self.grid is not None and self.grid.separator else "row"
         return f"{self.name}, {unit} {self.cells.index[row]}"
 
     def column(self, name: Any, flag: str) -> pd.Series:
@@ -34,6 +49,18 @@ class Table:
             raise ValueError(f"{self.name} has no column {name!r} ({flag}). It has: {listed}.")
         return self.cells[name]
 
+    def name_of(self, fitted: Any) -> Any:
+        """The column that a model calls `fitted`; one fitted to an array knows them by place."""
+        by_place = isinstance(fitted, int) and str(self.cells.columns[0]) != "0"
+        return (
+            self.cells.columns[fitted] if by_place and fitted < self.cells.shape[1] else str(fitted)
+        )
+
+    def named(self, *names: str) -> Any:
+        """The first column called one of `names`, whatever its case and spacing; or None."""
+        plain = {"".join(filter(str.isalnum, str(c).lower())): c for c in self.cells.columns[::-1]}
+        return next((plain[name] for name in names if name in plain), None)
+
     def ids(self, name: Any, flag: str) -> pd.Series:
         """A column as it was typed, in which no cell may be empty."""
         column = self.column(name, flag)
@@ -41,88 +68,184 @@ class Table:
             raise ValueError(f"{self.place(empty[0])}: the id in column {name!r} is empty.")
         return column
 
-    def categories(self, name: Any, flag: str) -> pd.Series:
+    def categories(self, name: Any, flag: str, known: Sequence[Any] = ()) -> pd.Series:
+        """Text stays as typed, unless it is how one of the values `known` to a model prints."""
         column = self.column(name, flag)
-        return (column if self.separator is None else column.mask(column.isin(HOLES))).astype(
-            "category"
+        holes = [*self.reading.missing, *map(str, self.reading.missing)]
+        column = column.mask(column.isin(holes + list(text.HOLES) * (self.grid is not None)))
+        column = column.astype("category").cat.remove_unused_categories()
+        meanings = {text: v for v in known for text in (str(v).removesuffix(".0"), str(v))}
+        column = column.cat.reorder_categories(sorted(column.cat.categories, key=str))
+        return (
+            column.map(lambda cell: meanings.get(str(cell), cell), "ignore") if meanings else column
         )
+
+    def numbers(self, name: Any, flag: str, advice: str = "") -> pd.Series:
+        """A column that must hold numbers; holes are NaN."""
+        codes, texts = self._texts(name, flag)
+        numbers, hole = self._parse(name, texts)
+        if (bad := ~np.isfinite(numbers) & ~hole).any():
+            row = int(bad[codes].argmax())
+            raise ValueError(
+                f"{self.place(row)}: {texts[codes[row]]!r} in column {name!r} is not a finite number. "
+                f"Write a plain number{advice}."
+            )
+        return pd.Series(np.where(hole, np.nan, numbers)[codes], self.cells.index)
 
     def values(self, name: Any) -> pd.Series:
-        """A column as numbers if it holds any, else as text; holes are NaN."""
+        """A column as numbers or dates if that is what it holds, else as text; holes are NaN."""
         column = self.cells[name]
-        if self.separator is None:
-            return column
-        codes, texts = pd.factorize(column)
-        hole = texts.isin(HOLES + _HOLES_AMONG_NUMBERS)
-        numbers = pd.to_numeric(self._with_points(name, texts), errors="coerce").to_numpy(float)
-        bad = ~np.isfinite(numbers) & ~hole
-        if not bad.any():
-            return pd.Series(np.where(hole, np.nan, numbers)[codes], column.index)
-        # Cells that start like numbers but aren't ("1 200", "5%") would make useless categories.
-        numerical = texts.str.fullmatch(r"[-+−($€£]*[\d.,'\s]*\d[\s%)$€£]*") | np.isfinite(numbers)
-        if 2 * np.sum(numerical[codes]) < np.sum(~hole[codes]):
-            return column.mask(column.isin(HOLES))
-        row = int(np.flatnonzero(bad[codes])[0])
-        raise ValueError(
-            f"{self.place(row)}: {column.iloc[row]!r} in column {name!r} is not a finite number. "
-            f"Write a plain number, leave a hole empty, or pass --categorical {name}."
+        if self.grid is None:
+            holes = [*self.reading.missing, *text.to_numbers(list(map(str, self.reading.missing)))]
+            return column.mask(column.isin(holes)) if holes else column
+        if name in self.grid.nominal:
+            return self.categories(name, "")
+        codes, texts = self._texts(name, "")
+        numbers, hole = self._parse(name, texts)
+        counts, odd = np.bincount(codes), ~np.isfinite(numbers) & ~hole
+        words = odd.copy()
+        words[odd] = ~text.matching(texts[odd], text.NUMBER_LIKE)
+        if odd.any() and text.matching(texts[~hole], text.DATE).all():
+            dates = pd.to_datetime(np.where(hole, None, texts), format="ISO8601", errors="coerce")
+            if not dates[~hole].hasnans:
+                return pd.Series(dates[codes], column.index)
+        # A few odd cells among numbers are mistakes. Many kinds of them are text, and a common one
+        # among a few numbers, such as "5more", is a category.
+        common = len(texts) <= 12 and (counts[words] >= max(3, len(codes) / 10)).any()
+        mostly_words = 2 * counts[words].sum() > counts[~hole].sum() or words.sum() > 10
+        if mostly_words or common or text.matching(texts[~hole], text.CODE).any():
+            return self.categories(name, "").astype(object)
+        return self.numbers(name, "", f", or pass --missing with it, or --categorical {name}")
+
+    def typed(
+        self,
+        left_out: Sequence[Any],
+        categorical: Sequence[Any] = (),
+        numerical: Sequence[Any] = (),
+    ) -> pd.DataFrame:
+        """The other columns, each as declared or else as `values` finds it."""
+        for name in left_out:
+            self.column(name, "--ignore")
+        if "" in self.cells.columns and "" not in left_out:
+            _log.warning("%s has a column with no name, which is not used.", self.name)
+        declared = {name: self.categories(name, "--categorical") for name in categorical}
+        declared |= {name: self.numbers(name, "--numerical") for name in numerical}
+        names = [name for name in self.cells.columns if name not in ("", *left_out)]
+        columns = {
+            name: declared[name] if name in declared else self.values(name) for name in names
+        }
+        return pd.DataFrame(columns, self.cells.index)
+
+    def typed_as(self, encoder: ColumnEncoder) -> pd.DataFrame:
+        """The columns that a fit used, of the kinds that they had then."""
+        columns, flag = {}, "the model needs it"
+        for column in encoder.modelled:
+            name = self.name_of(column.name)
+            if column.kind == "categorical":
+                cells = self.categories(name, flag, column.categories)
+            elif column.dates:
+                cells = pd.to_datetime(self.categories(name, flag).astype(object), format="ISO8601")
+            else:
+                cells = self.numbers(name, flag)
+            columns[column.name] = cells
+        return pd.DataFrame(columns, self.cells.index)
+
+    @cached_property
+    def decimal(self) -> str | None:
+        """As given; or a comma, if some column of numbers has one that can't be grouping."""
+        for _, column in self.cells.items() if self.reading.decimal is None and self.grid else ():
+            texts = column.cat.categories[:1000].to_numpy()
+            commas = texts[text.matching(texts, text.COMMA_NUMBER)]
+            if not text.matching(commas, text.GROUPED % ",").all():
+                return ","
+        return self.reading.decimal
+
+    def _texts(self, name: Any, flag: str) -> tuple[np.ndarray, np.ndarray]:
+        codes, values = pd.factorize(self.column(name, flag), use_na_sentinel=False)
+        values = np.asarray(values, object)
+        return codes, values if self.grid else np.array(list(map(str, values)), object)
+
+    def _parse(self, name: Any, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each text's number, and whether it is a hole."""
+        numbers, missing = (
+            text.to_numbers(texts, self.decimal),
+            list(map(str, self.reading.missing)),
         )
+        if self.reading.decimal is None:
+            mark, other = (".", ",") if self.decimal else (",", ".")
+            marked = texts[[mark in cell for cell in texts]] if len(texts) else texts
+            unclear = len(marked) and text.matching(marked, text.GROUPED % f"[{mark}]").all()
+            if unclear and not any(other in cell for cell in texts):
+                row = int(np.argmax(self.cells[name].astype(str) == marked[0]))
+                raise ValueError(
+                    f"{self.place(row)}: the {mark!r} in {marked[0]!r}, column {name!r}, may mark "
+                    "decimals or thousands. Pass --decimal , or --decimal . to say which is used."
+                )
+            if mark == "." and not any("," in cell for cell in texts):
+                numbers = text.to_numbers(texts)
+        hole = pd.Index(texts, object).isin([*text.HOLES, *text.HOLES_AMONG_NUMBERS, *missing])
+        return numbers, hole | np.isin(numbers, text.to_numbers(missing, self.decimal))
 
-    def _with_points(self, name: Any, texts: pd.Index) -> pd.Index:
-        """Decimal commas as points, unless the commas could be grouping thousands."""
-        commas = texts[texts.str.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?")]
-        if commas.empty or texts.str.contains(".", regex=False).any():
-            return texts
-        if commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
-            row = int(np.flatnonzero(self.cells[name] == commas[0])[0])
-            raise ValueError(
-                f"{self.place(row)}: the comma in {commas[0]!r}, column {name!r}, may mark "
-                "decimals or thousands. Save numbers with a decimal point and no grouping."
-            )
-        return texts.str.replace(",", ".")
 
+def read_table(
+    source: Any,
+    what: str,
+    reading: Reading | None = None,
+    is_header: Callable[[pd.DataFrame], bool | None] = has_header,
+    comments: bool = False,
+) -> Table:
+    """A DataFrame, or a Parquet, xlsx or UTF-8 text file, which may be gzipped.
 
-def read_table(source: Any, what: str) -> Table:
-    """A DataFrame, or a UTF-8 file whose first line, after any `# ` comments, names its columns."""
+    `is_header` says whether the first row of some cells names their columns, or None if unsure.
+    Without a header, the columns are called "1", "2" and so on.
+    """
+    reading = reading or Reading()
+    check_choice("--decimal", reading.decimal, (None, ".", ","))
     if isinstance(source, pd.DataFrame):
-        return Table(source, f"the {what} table", None)
-    path = os.fspath(source)
-    try:
-        skipped, separator = _find_header(path)
-        cells = pd.read_csv(
-            path,
-            sep=separator,
-            header=None,
-            skiprows=skipped,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            encoding="utf-8-sig",
-        )
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8 text. Save it as CSV in UTF-8.") from error
-    except pd.errors.ParserError as error:
-        cause = str(error).split("error: ")[-1].strip()
+        return _checked(Table(source, f"the {what} table", reading, None))
+    path = Path(source)
+    if path.suffix.lower() == ".parquet":
+        return _checked(Table(_parquet(path), str(path), reading, None))
+    is_workbook = path.suffix.lower() == ".xlsx"
+    grid = (
+        workbook_grid(path, reading.skip)
+        if is_workbook
+        else text_grid(path, reading.skip, comments)
+    )
+    if grid.cells.empty:
+        raise ValueError(f"{path} is empty.")
+    cells = grid.cells if reading.skip is not None else without_titles(grid.cells, path, is_header)
+    header = False if grid.names else reading.header
+    if header is None and (header := is_header(cells)) is None:
         raise ValueError(
-            f"{path} is not a table with its header on line {skipped + 1}: {cause}. "
-            "Remove any title above the header, and quote cells that hold the separator."
-        ) from error
-    codes, texts = pd.factorize(cells.to_numpy().ravel(), use_na_sentinel=False)
-    texts = pd.Index(texts, dtype=object).fillna("").str.strip().to_numpy(object)
-    grid, filled = (x[codes].reshape(cells.shape) for x in (texts, texts != ""))
-    rows, columns = np.flatnonzero(filled.any(axis=1)), filled.any(axis=0)
-    grid = grid[rows][:, columns]
-    cells = pd.DataFrame(grid[1:], rows[1:] + skipped + 1, list(grid[0]), dtype=object)
-    return Table(cells, path, separator)
+            f"{path}, line {cells.index[0]} may be a header or a row of data. Pass --header or "
+            "--no-header."
+        )
+    names = cells.iloc[0].tolist() if header else [str(i + 1) for i in range(cells.shape[1])]
+    if grid.names:
+        names = [grid.names[min(field, len(grid.names) - 1)] for field in cells.columns]
+    elif not header and reading.header is None:
+        _log.warning("%s has no header line: its columns are called 1 to %d.", path, len(names))
+    return _checked(
+        Table(cells.iloc[int(header) :].set_axis(names, axis=1), str(path), reading, grid)
+    )
 
 
-def _find_header(path: str) -> tuple[int, str]:
-    """The lines above the header, and the separator that it uses most outside quotes."""
-    with open(path, encoding="utf-8-sig") as file:
-        for skipped, line in enumerate(file):
-            if line.strip(' \r\n"' + "".join(_SEPARATORS)) and not re.match(r"#+\s", line):
-                unquoted = "".join(line.split('"')[::2])
-                separator = max(_SEPARATORS, key=unquoted.count)
-                return skipped, separator if separator in unquoted else r"\s+"
-    raise ValueError(f"{path} is empty.")
+def _parquet(path: Path) -> pd.DataFrame:
+    check_size(path, path.stat().st_size)
+    try:
+        table = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    except ValueError as error:
+        raise ValueError(f"{path} is cut off, or is not a Parquet file.") from error
+    table = table.reset_index(drop=not any(table.index.names))
+    return table.set_axis(table.index + 1).rename(columns=str)
+
+
+def _checked(table: Table) -> Table:
+    columns = table.cells.columns
+    if columns.has_duplicates:
+        raise ValueError(
+            f"{table.name} has more than one column named {columns[columns.duplicated()][0]!r}. "
+            "Its header must name each column once; if it has none, pass --no-header."
+        )
+    return table

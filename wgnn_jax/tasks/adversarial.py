@@ -45,7 +45,10 @@ def reconstruct(
 def reconstruction_loss(logits: Array, truth: Array, table: Table) -> Array:
     """α MSE + (1 - α) CE, over the cells of `truth` that are not NaN."""
     seen, truth, numerical = ~jnp.isnan(truth), jnp.nan_to_num(truth), table.numerical[None]
-    losses = (jax.nn.sigmoid(logits) - truth) ** 2, optax.sigmoid_binary_cross_entropy(logits, truth)
+    losses = (
+        (jax.nn.sigmoid(logits) - truth) ** 2,
+        optax.sigmoid_binary_cross_entropy(logits, truth),
+    )
     squared, crossed = (
         jnp.sum(loss * cells) / jnp.maximum(cells.sum(), 1)
         for loss, cells in zip(losses, (seen & numerical, seen & ~numerical), strict=True)

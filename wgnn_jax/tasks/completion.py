@@ -10,9 +10,9 @@ from jax import Array, lax
 from wgnn_jax.arrays import matmul
 from wgnn_jax.embedding.depths import unit_rows
 from wgnn_jax.nn.heads import MLP
-from wgnn_jax.tasks.training import train
+from wgnn_jax.tasks.training import Trained, train
 
-_HIDDEN, _LEARNING_RATE, _WEIGHT_DECAY, _PATIENCE = (200, 200, 200), 1e-3, 5e-3, 1000
+_HIDDEN, _LEARNING_RATE, _WEIGHT_DECAY, _PATIENCE = (200, 200, 200), 1e-3, 5e-3, 2000
 
 
 class Rated(NamedTuple):
@@ -30,8 +30,8 @@ def fit_towers(
     limits: Array,
     steps: int,
     key: Array,
-) -> tuple[Array, Array]:
-    """User and item factors whose product spans the `limits`, from the best step on `validation`."""
+) -> Trained:
+    """Its `params` are user and item factors whose product spans the `limits`."""
     network = MLP(len(s), _HIDDEN, 0.0)
 
     def factors(params: Any) -> tuple[Array, Array]:
@@ -45,7 +45,9 @@ def fit_towers(
 
     def error(params: Any, rated: Rated) -> Array:
         users, items = factors(params)
-        return jnp.mean((jnp.sum(users[rated.users] * items[rated.items], axis=1) - rated.values) ** 2)
+        return jnp.mean(
+            (jnp.sum(users[rated.users] * items[rated.items], axis=1) - rated.values) ** 2
+        )
 
     trained = train(
         lambda params, _: error(params, training),
@@ -55,9 +57,9 @@ def fit_towers(
         steps,
         (lambda params: -error(params, validation)) if len(validation.values) else None,
         _PATIENCE,
+        every=5,
     )
-    jax.debug.print("{} {}", trained.steps, trained.score)
-    return factors(trained.params)
+    return trained._replace(params=factors(trained.params))
 
 
 def _extremes(users: Array, items: Array) -> tuple[Array, Array]:

@@ -58,7 +58,9 @@ def denoise(model: Denoiser, warped: Array, holes: Array) -> Guess:
     layout, width = model.layout, warped.shape[1]
     linear = model.gaussian.condition(warped, holes)
     inputs = jnp.hstack([jnp.clip(linear, -5, 5), 2 * holes - 0.5])
-    outputs: Any = _network(width, len(model.params["params"]["bias_0"])).apply(model.params, inputs)
+    outputs: Any = _network(width, len(model.params["params"]["bias_0"])).apply(
+        model.params, inputs
+    )
     standard = layout.unwarped(linear)
     logits = layout.log_softmax(jnp.log(jnp.maximum(standard, 0.03)) + outputs[:, width:])
     standard = jnp.where(layout.categorical[None], logits, standard + outputs[:, width:])
@@ -93,7 +95,9 @@ def fit_denoiser(
     def schedule(step: Any) -> Array:
         return rate * jnp.minimum((step + 1) / 30, 1 - step / steps)
 
-    optimizer = optax.chain(optax.clip_by_global_norm(3.0), optax.adamw(schedule, b2=0.99, weight_decay=T["wd"]))
+    optimizer = optax.chain(
+        optax.clip_by_global_norm(3.0), optax.adamw(schedule, b2=0.99, weight_decay=T["wd"])
+    )
     return train(loss, model.params, optimizer, key, steps, score, steps // 2, every=50)
 
 

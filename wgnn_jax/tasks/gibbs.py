@@ -68,7 +68,10 @@ def run_window(
         items, of_items = _update(sides[1], items, users, stage, _NOISE_PRIOR[1], keys[1])
         # Only the product of the two noise levels matters: the users' carries its scale.
         level = jnp.mean(items.noise)
-        users, items = users._replace(noise=users.noise * level), items._replace(noise=items.noise / level)
+        users, items = (
+            users._replace(noise=users.noise * level),
+            items._replace(noise=items.noise / level),
+        )
         totals = jax.tree.map(lambda t, x: t + x / SWEEPS, totals, (of_users, of_items))
         return ((users, items), totals), None
 
@@ -88,7 +91,9 @@ def _update(
     variance = 1 / (evidence + state.precision[:, None])
     latent = jnp.concatenate([state.latent, -jnp.ones_like(state.latent[:1])])
     slopes = state.noise * jnp.sum(grams[:-1] * latent[None], axis=1)
-    prior, coefficients, pull = _regress(side, state, state.noise * grams[:-1, :-1], slopes, draws[:, rows:])
+    prior, coefficients, pull = _regress(
+        side, state, state.noise * grams[:-1, :-1], slopes, draws[:, rows:]
+    )
 
     def coordinate(j: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
         latent, means = loop  # `latent` ends in a row of -1, which takes the rating.

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 from scipy.special import log_softmax
 
 # With no labels, views of unit spread get equal weights that sum to this.
@@ -13,6 +13,7 @@ _PRIOR_TOTAL, _PRIOR_STRENGTH = 2.0, 0.2
 class Mixture(NamedTuple):
     weights: np.ndarray  # [views]
     offsets: np.ndarray  # [classes]
+    losses: np.ndarray  # at each step of the fit
 
     def __call__(self, views: np.ndarray) -> np.ndarray:
         """Probabilities `[nodes, classes]` from `[views, nodes, classes]`."""
@@ -45,5 +46,10 @@ def fit_mixture(views: np.ndarray, classes: np.ndarray, evenness: float) -> Mixt
 
     start = np.concatenate([np.full(count, _PRIOR_TOTAL / count), np.zeros(num_classes)])
     bounds = [(0, None)] * count + [(None, None)] * num_classes
-    fitted = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-7).x
-    return Mixture(fitted[:count] / spread, fitted[count:])
+    losses = [loss(start)[0]]
+
+    def record(intermediate_result: OptimizeResult) -> None:
+        losses.append(intermediate_result.fun)
+
+    fitted = minimize(loss, start, (), "L-BFGS-B", True, bounds=bounds, tol=1e-7, callback=record).x
+    return Mixture(fitted[:count] / spread, fitted[count:], np.array(losses))

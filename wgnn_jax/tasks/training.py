@@ -5,18 +5,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-CURVE_POINTS = 256
+_POINTS = 256
 
 
 class Trained(NamedTuple):
     params: Any
     steps: Array  # the updates that gave these parameters
     score: Array  # theirs; -inf if nothing was scored
-    curve: Array  # [CURVE_POINTS]: scores at even intervals of `max_steps`; NaN where none was taken
+    history: Array  # [_POINTS, 2]: steps and their scores, evenly spread; NaN where none was taken
+
+    def curve(self) -> np.ndarray:
+        """`[points, 2]`: steps, and minus their scores."""
+        history = np.asarray(self.history)
+        return history[~np.isnan(history[:, 0])] * [1, -1]
 
 
 class _Loop(NamedTuple):
@@ -55,19 +61,19 @@ def train(
         steps, best = jnp.minimum(loop.steps + every, max_steps).astype(jnp.int32), loop.best
         moving = lax.fori_loop(loop.steps, steps, descend, loop.moving)
         if score is None:
-            now = Trained(moving[0], steps, best.score, best.curve)
+            now = Trained(moving[0], steps, best.score, best.history)
             better = jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(moving[0])]).all()
         else:
             value = score(moving[0]).astype(jnp.float32)
-            place = ((CURVE_POINTS - 1) * (steps / max_steps)).astype(jnp.int32)
-            best = best._replace(curve=best.curve.at[place].set(value))
-            now, better = Trained(moving[0], steps, value, best.curve), value > best.score
+            place = ((_POINTS - 1) * (steps / max_steps)).astype(jnp.int32)
+            best = best._replace(history=best.history.at[place].set(jnp.stack([steps, value])))
+            now, better = Trained(moving[0], steps, value, best.history), value > best.score
         return _Loop(steps, moving, jax.tree.map(lambda a, b: jnp.where(better, a, b), now, best))
 
     def unfinished(loop: _Loop) -> Array:
         return (loop.steps < max_steps) & (loop.steps - loop.best.steps < patience)
 
-    zero, curve = jnp.int32(0), jnp.full(CURVE_POINTS, jnp.nan, jnp.float32)
-    nothing = Trained(params, zero, jnp.float32(-jnp.inf), curve)
+    zero, history = jnp.int32(0), jnp.full((_POINTS, 2), jnp.nan, jnp.float32)
+    nothing = Trained(params, zero, jnp.float32(-jnp.inf), history)
     start = _Loop(zero, (params, optimizer.init(params), state), nothing)
     return lax.while_loop(unfinished, step, start).best

@@ -1,0 +1,130 @@
+"""Every flag, declared once. A command lists the names of those that it takes."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated, Any, TypeAlias
+
+import typer
+
+# Has every flag below as an attribute; those that the command lacks hold their defaults.
+Flags: TypeAlias = SimpleNamespace
+
+_GRAPHS = "cora, citeseer, pubmed, photo, actor, chameleon, minesweeper or synthetic"
+_SWITCHES = {"header": "--header/--no-header", "edges_header": "--edges-header/--no-edges-header"}
+
+# In each panel of the help: a flag's type, default and meaning.
+_PANELS: dict[str, dict[str, tuple[Any, Any, str]]] = {
+    "Input": {
+        "edges": (Path, None, "A table with a row an edge."),
+        "nodes": (Path, None, "A table with a row a node: its id and attributes."),
+        "label": (str, None, "The label column; empty where unknown."),
+        "user_graph": (Path, None, "A table of edges between users."),
+        "item_graph": (Path, None, "A table of edges between items."),
+        "pairs": (Path, None, "A table of users and items whose ratings to predict."),
+        "dataset": (str, None, f"{_GRAPHS}; for ratings, flixster, douban or movielens."),
+        "hide": (float, None, "The share of attributes to hide first."),
+        "hide_kind": (str, "partial", "partial hides cells; entire hides whole nodes."),
+    },
+    "Columns": {
+        "id": (str, None, "Default: id, or else the first."),
+        "source": (str, None, "Default: source, or else the first."),
+        "target": (str, None, "Default: target, or else the second."),
+        "weight": (str, None, "Edge weights. Default: equal."),
+        "combine": (str, None, "For an edge with two weights: sum, mean, max or min."),
+        "directed": (bool, False, "Keep edges' directions."),
+        "user": (str, None, "Default: user or userId, or else the first."),
+        "item": (str, None, "Default: item, itemId or movieId, or else the second."),
+        "rating": (str, None, "Default: rating, or else the third."),
+        "ignore": (list[str], None, "A column to leave out; repeatable."),
+        "categorical": (list[str], None, "A column to read as categories; repeatable."),
+        "numerical": (list[str], None, "A column to read as numbers; repeatable."),
+    },
+    "Unclear files": {
+        "missing": (list[str], None, "Another way in which holes are written; repeatable."),
+        "decimal": (str, None, "The decimal mark: . or ,"),
+        "skip": (int, None, "The number of lines above the table."),
+        "header": (bool, None, "Whether the table has a header."),
+        "edges_header": (bool, None, "Whether edge lists have a header."),
+    },
+    "Method": {
+        "preset": (str, "auto", "auto needs no tuning; paper is the published method."),
+        "seed": (int, 0, "Seeds everything that is random."),
+        "rank": (int, None, "Factors. Default: the preset's."),
+        "layers": (int, None, "Wasserstein layers. Default: the preset's."),
+        "hops": (int, None, "Hops in each layer. Default: the preset's."),
+        "fill": (str, None, "What goes in holes: graph (auto), zero (paper) or mean."),
+    },
+    "Output": {
+        "output": (Path, None, "The table to write: .csv, .tsv, .parquet or .npz."),
+        "top": (int, 10, "Without --pairs, write this many recommendations a user."),
+        "save": (Path, None, "Save the model, for wgnn predict."),
+        "report": (Path, None, "Write a page of figures and plots: .html."),
+        "json": (bool, False, "Print the figures as JSON."),
+    },
+}
+_DEFAULTS = {name: spec[1] for panel in _PANELS.values() for name, spec in panel.items()}
+
+HIDING = "dataset hide hide_kind"
+EDGES = "source target weight combine directed edges_header"
+TABLE = "ignore categorical numerical missing decimal skip header"
+NODES = f"edges nodes id {EDGES} {TABLE}"
+RESULTS = "output save report json"
+
+
+def takes(names: str, **arguments: tuple[Any, str]) -> Callable[[Callable[[Flags], None]], Any]:
+    """Turns a function of `Flags` into a Typer command with those flags, after its `arguments`."""
+
+    def parameter(name: str, kind: Any, default: Any, info: Any) -> inspect.Parameter:
+        annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        return inspect.Parameter(name, keyword, default=default, annotation=annotation)
+
+    parameters = [
+        parameter(name, Path, default, typer.Argument(help=text))
+        for name, (default, text) in arguments.items()
+    ]
+    for panel, specs in _PANELS.items():
+        for name, (kind, default, text) in specs.items():
+            if name in names.split():
+                spelling = _SWITCHES.get(name, "--" + name.replace("_", "-"))
+                option = typer.Option(spelling, help=text, rich_help_panel=panel)
+                parameters.append(parameter(name, kind, default, option))
+
+    def decorate(function: Callable[[Flags], None]) -> Any:
+        def command(**given: Any) -> None:
+            flags = Flags(**_DEFAULTS | {"file": None, "model": None} | given)
+            _check(flags)
+            function(flags)
+
+        command.__name__, command.__doc__ = function.__name__, function.__doc__
+        vars(command)["__signature__"] = inspect.Signature(parameters)
+        command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return command
+
+    return decorate
+
+
+def pick(flags: Flags, names: str) -> dict[str, Any]:
+    """Those of the flags `names` that are set."""
+    return {name: value for name in names.split() if (value := getattr(flags, name)) is not None}
+
+
+def refuse(flags: Flags, names: str, reason: str) -> None:
+    """An error if any of the flags `names` was given, so that none is silently ignored."""
+    for name in names.split():
+        if getattr(flags, name) != _DEFAULTS.get(name):
+            shown = "A file" if name == "file" else "--" + name.replace("_", "-")
+            raise ValueError(f"{shown} {reason}.")
+
+
+def _check(flags: Flags) -> None:
+    if not 0 <= (flags.hide or 0) < 1:
+        raise ValueError(f"--hide must be at least 0 and below 1, got {flags.hide}.")
+    for name, least in (("seed", 0), ("skip", 0), ("top", 1)):
+        if (value := getattr(flags, name)) is not None and value < least:
+            raise ValueError(f"--{name} must be at least {least}, got {value}.")
+    if flags.dataset is not None:
+        own = f"file label user item rating user_graph item_graph {NODES}"
+        refuse(flags, own, "is for your own files, and can't go with --dataset")

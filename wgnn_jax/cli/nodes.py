@@ -1,0 +1,170 @@
+"""The commands on graphs: demo, classify and embed."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+import wgnn_jax as wg
+from wgnn_jax.cli.flags import EDGES, Flags, pick, refuse
+from wgnn_jax.cli.progress import progress_bars
+from wgnn_jax.cli.run import Run
+from wgnn_jax.io.graph_files import EdgeFlags, link_nodes, on_nodes
+from wgnn_jax.io.tables import read_table
+
+_SETTINGS = "preset rank layers hops fill"
+
+
+class _Data(NamedTuple):
+    graph: Any
+    x: Any
+    ids: pd.Index
+    y: Any = None
+    train_mask: Any = None
+    val_mask: Any = None
+    test_mask: Any = None
+
+
+def demo(flags: Flags) -> None:
+    from sklearn.impute import SimpleImputer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    flags.dataset, flags.hide = "synthetic", 0.5 if flags.hide is None else flags.hide
+    run = Run("The synthetic graph", flags)
+    data = _load(run)
+    model = _fit(run, data)
+    baseline = make_pipeline(SimpleImputer(), LogisticRegression(max_iter=1000))
+    baseline.fit(data.x[data.train_mask], data.y[data.train_mask])
+    ours, theirs = (_accuracy(data, y) for y in (model.predict(), baseline.predict(data.x)))
+    run.say(f"Test accuracy on {data.test_mask.sum():,} nodes:")
+    run.say(f"  {ours:.1%}  WGNN", test_accuracy=ours)
+    run.say(f"  {theirs:.1%}  logistic regression on mean-filled attributes", baseline=theirs)
+    run.finish(model, lambda plots: _sections(plots, data, model))
+
+
+def classify(flags: Flags) -> None:
+    results = pick(flags, "output save report") or flags.json
+    if flags.nodes is not None and (flags.label is None or not results):
+        raise ValueError("With your own files, pass --label COLUMN and --output FILE.")
+    run = Run("Node classification", flags)
+    data = _load(run)
+    model = _fit(run, data)
+    model.label_name_ = flags.label
+    _write_predictions(run, data, model.classes_, model.predict_proba())
+    run.finish(model, lambda plots: _sections(plots, data, model))
+
+
+def predict(flags: Flags, model: Any) -> None:
+    """The label column of the fit, if the nodes have it, gives the labels that are known."""
+    refuse(flags, "file pairs top", "is not for a classifier, which takes --edges and --nodes")
+    if flags.output is None and flags.dataset is None:
+        raise ValueError("Pass --output FILE.")
+    run = Run("Node classification", flags)
+    data = _load(run, model)
+    known = data.y if data.train_mask is None else np.where(data.train_mask, data.y, np.nan)
+    _write_predictions(run, data, model.classes_, model.predict_proba(data.graph, data.x, known))
+    run.finish()
+
+
+def embed(flags: Flags) -> None:
+    if flags.output is None:
+        raise ValueError("Pass --output FILE.")
+    run = Run("Node embedding", flags)
+    data = _load(run)
+    with progress_bars() as progress:
+        settings = pick(flags, _SETTINGS) | {"random_state": flags.seed, "progress": progress}
+        coordinates = np.asarray(wg.embed(data.graph, data.x, **settings).coordinates)
+    table = pd.DataFrame(coordinates, data.ids).add_prefix("z").reset_index(allow_duplicates=True)
+    run.write(table, ("coordinates", 1))
+    run.finish(None, lambda plots: [plots.holes(data.x), plots.embedding(coordinates)])
+
+
+def _load(run: Run, model: Any = None) -> _Data:
+    flags = run.flags
+    if flags.dataset is None:
+        data = _read_files(run, model)
+    else:
+        name = flags.dataset
+        graph, x, y, *masks = (
+            wg.synthetic_graph(flags.seed) if name == "synthetic" else wg.load_dataset(name)
+        )
+        labels = pd.array(y, "Int64").to_numpy(object, na_value=None)
+        data = _Data(graph, x, pd.RangeIndex(len(x), name="id"), labels, *masks)
+    if flags.hide:
+        data = data._replace(x=wg.hide_attributes(data.x, flags.hide, flags.hide_kind, flags.seed))
+    graph, (nodes, columns) = data.graph, data.x.shape
+    edges = len(graph.senders) if flags.directed else np.sum(graph.senders <= graph.receivers)
+    missing = np.asarray(pd.isna(data.x)).mean()
+    sizes = {"nodes": nodes, "edges": edges, "attributes": columns}
+    listed = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
+    run.say(f"{listed}, {missing:.1%} missing", **sizes, missing=missing)
+    return data
+
+
+def _read_files(run: Run, model: Any) -> _Data:
+    flags = run.flags
+    if flags.edges is None or flags.nodes is None:
+        raise ValueError("Pass --edges and --nodes, or --dataset.")
+    table = read_table(flags.nodes, "node", run.reading)
+    id, graph, ids = link_nodes(table, flags.id, flags.edges, EdgeFlags(**pick(flags, EDGES)))
+    if flags.label is None and getattr(model, "label_name_", None) in table.cells.columns:
+        flags.label = model.label_name_
+    if flags.label == id:
+        raise ValueError(f"--label {id} is the id column. Name the ids with --id.")
+    y, left_out = None, [id, *(flags.ignore or ())]
+    if flags.label is not None:
+        classes = () if model is None else model.classes_
+        y = on_nodes(table.categories(flags.label, "--label", classes), ids).to_numpy(object)
+        left_out.append(flags.label)
+    if model is not None and model.schema_.encoder is not None:
+        x = table.typed_as(model.schema_.encoder)
+    else:
+        x = table.typed(left_out, flags.categorical or (), flags.numerical or ())
+    if x.columns.empty:
+        raise ValueError(f"{flags.nodes} has no attribute columns.")
+    return _Data(graph, on_nodes(x, ids), ids.rename(id or "id"), y)
+
+
+def _fit(run: Run, data: _Data) -> Any:
+    model = wg.WGNNClassifier(random_state=run.flags.seed, **pick(run.flags, _SETTINGS))
+    with progress_bars() as progress:
+        model.fit(data.graph, data.x, data.y, data.train_mask, data.val_mask, progress=progress)
+    if model.trial_ is None or model.accuracy_interval_ is None:
+        run.say("No class has a second label, so the accuracy can't be estimated.")
+        return model
+    (low, high), held = model.accuracy_interval_, model.trial_.classes
+    run.say(
+        f"Estimated accuracy: {model.estimated_accuracy_:.1%} (95% interval {low:.1%} to "
+        f"{high:.1%}, from {len(held):,} held-out labels)",
+        estimated_accuracy=model.estimated_accuracy_,
+        accuracy_interval=[low, high],
+    )
+    commonest = model.predict_proba().mean(axis=0).max()
+    run.say(f"Always guessing the commonest label: {commonest:.1%}", commonest_label=commonest)
+    return model
+
+
+def _accuracy(data: _Data, predicted: np.ndarray) -> float:
+    return float(np.mean(predicted[data.test_mask] == data.y[data.test_mask]))
+
+
+def _write_predictions(run: Run, data: _Data, classes: Any, probabilities: np.ndarray) -> None:
+    predicted = classes[probabilities.argmax(axis=1)]
+    if data.test_mask is not None:
+        accuracy, count = _accuracy(data, predicted), data.test_mask.sum()
+        run.say(f"Test accuracy: {accuracy:.1%} on {count:,} nodes", test_accuracy=accuracy)
+    text = pd.DataFrame({0: data.ids, 1: predicted})
+    text.columns = [data.ids.name, run.flags.label or "label"]
+    numbers = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in classes])
+    run.write(pd.concat([text, numbers], axis=1), ("probabilities", 2))
+
+
+def _sections(plots: Any, data: _Data, model: Any) -> list[Any]:
+    measure = "error" if model.preset == "paper" else "log loss"
+    return [
+        plots.holes(data.x),
+        model.trial_ and plots.confusion(model.trial_, model.classes_),
+        plots.curve(model.curve_, f"validation {measure}"),
+        plots.embedding(np.asarray(model.embedding_.coordinates), model.predict()),
+    ]

@@ -1,0 +1,116 @@
+"""The command `complete`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import wgnn_jax as wg
+from wgnn_jax.cli.flags import EDGES, HIDING, NODES, Flags, pick, refuse
+from wgnn_jax.cli.progress import progress_bars
+from wgnn_jax.cli.run import Run
+from wgnn_jax.estimators.completer import means_baseline
+from wgnn_jax.io.graph_files import EdgeFlags, as_text, read_edges
+from wgnn_jax.io.rating_files import Pairs, RatingColumns, read_pairs_file, read_ratings_file
+
+_SIDES = ("user", "item")
+
+
+def complete(flags: Flags) -> None:
+    if flags.pairs is not None and flags.output is None:
+        raise ValueError("With --pairs, pass --output FILE.")
+    run, test = Run("Ratings", flags), None
+    if flags.dataset is None:
+        train, graphs, ids = _read_files(run)
+    else:
+        train, test, *graphs = wg.load_ratings(flags.dataset)
+        ids = _positions_as_ids([1 + max(train[i].max(), test[i].max()) for i in (0, 1)])
+    pairs = None if flags.pairs is None else read_pairs_file(flags.pairs, ids)
+    sizes = {"ratings": len(train[2]), "users": len(ids[0]), "items": len(ids[1])}
+    run.say(", ".join(f"{size:,} {name}" for name, size in sizes.items()), **sizes)
+
+    model: Any = wg.WGNNCompleter(random_state=flags.seed, **pick(flags, "preset rank layers hops"))
+    with progress_bars() as progress:
+        model.fit(*train, *graphs, progress=progress)
+    model.ids_ = [(side.name, side.tolist()) for side in ids]
+    run.figures["repeats"] = model.repeats_
+    if model.repeats_:
+        run.say(
+            f"Ratings that repeat a pair: {model.repeats_:,}. Each pair counts once, as its mean."
+        )
+    if held := model.held_out_:
+        _compare(run, "Held-out", held.ratings, held.predicted, held.baseline)
+    else:
+        run.say("There are too few ratings to hold any out, so the error can't be estimated.")
+    if test is not None:
+        _compare(run, "Test", test[2], model.predict(*test[:2]), means_baseline(*train, *test[:2]))
+    _write(run, model, ids, pairs)
+    run.finish(
+        model,
+        lambda plots: [
+            plots.rating_counts(*train[:2]),
+            held and plots.rating_fit(held.ratings, held.predicted),
+            plots.curve(model.curve_, "held-out RMSE"),
+        ],
+    )
+
+
+def predict(flags: Flags, model: Any) -> None:
+    refuse(
+        flags, f"file label {NODES} {HIDING}", "is not for a model of ratings, which takes --pairs"
+    )
+    if flags.output is None:
+        raise ValueError("Pass --output FILE.")
+    run, ids = Run("Ratings", flags), _positions_as_ids(model.rated_.shape)
+    if hasattr(model, "ids_"):
+        ids = [pd.Index(names, object, name=column) for column, names in model.ids_]
+    _write(run, model, ids, None if flags.pairs is None else read_pairs_file(flags.pairs, ids))
+    run.finish()
+
+
+def _read_files(run: Run) -> tuple[tuple, list[Any], list[pd.Index]]:
+    flags = run.flags
+    if flags.file is None:
+        raise ValueError("Pass a file of ratings, or --dataset.")
+    columns = RatingColumns(flags.user, flags.item, flags.rating)
+    (positions, ids), ratings = read_ratings_file(flags.file, columns, run.reading)
+    graphs: list[Any] = [None, None]
+    for i, path in enumerate((flags.user_graph, flags.item_graph)):
+        if path is not None:
+            owner, options = f"the {_SIDES[i]}s of {flags.file}", EdgeFlags(**pick(flags, EDGES))
+            graphs[i], ids[i] = read_edges(path, ids[i], owner, options, flags.decimal, "ratings")
+    return (*positions, ratings), graphs, ids
+
+
+def _positions_as_ids(sizes: Any) -> list[pd.Index]:
+    return [as_text(pd.RangeIndex(n, name=side)) for n, side in zip(sizes, _SIDES, strict=True)]
+
+
+def _compare(run: Run, name: str, truth: np.ndarray, *predictions: np.ndarray) -> None:
+    ours, means = (np.sqrt(np.mean((predicted - truth) ** 2)) for predicted in predictions)
+    key = name.lower().replace("-", "_")
+    run.say(
+        f"{name} RMSE: {ours:.4f} on {len(truth):,} ratings; user and item means get {means:.4f}",
+        **{f"{key}_rmse": ours, f"{key}_baseline_rmse": means},
+    )
+
+
+def _write(run: Run, model: Any, ids: list[pd.Index], pairs: Pairs | None) -> None:
+    if run.flags.output is None:
+        return
+    if pairs is None:
+        best = model.recommend(np.arange(len(ids[0])), min(run.flags.top, len(ids[1])))
+        pairs = Pairs([np.nonzero(best >= 0)[0], best[best >= 0]], ids)
+    table, positions = {}, []
+    for side, known, named, codes in zip(_SIDES, ids, pairs.ids, pairs.positions, strict=True):
+        found = known.get_indexer(named)
+        if unknown := int(np.sum(found < 0)):
+            run.say(
+                f"Unknown {side}s, each predicted as a typical one: {unknown:,}, such as "
+                f"{named[found < 0][0]!r}",
+                **{f"unknown_{side}s": unknown},
+            )
+        table[known.name] = named[codes]
+        positions.append(found[codes])
+    low, high = model.predict_interval(*positions)
+    run.write(pd.DataFrame(table | {"rating": model.predict(*positions), "low": low, "high": high}))

@@ -1,0 +1,65 @@
+"""One run of a command: its outputs are checked first, and what it finds is told in each form."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import wgnn_jax as wg
+from wgnn_jax.cli.flags import Flags, pick
+from wgnn_jax.io.output import FORMATS, check_output, write_table
+from wgnn_jax.io.tables import Reading
+
+_INPUTS = "file model edges nodes user_graph item_graph pairs"
+
+
+class Run:
+    def __init__(self, title: str, flags: Flags, formats: Iterable[str] = FORMATS) -> None:
+        self.title, self.flags = title, flags
+        self.lines: list[str] = []
+        self.figures: dict[str, Any] = {}
+        taken, suffixes = (
+            list(pick(flags, _INPUTS).values()),
+            {"output": formats, "report": [".html"]},
+        )
+        for name, path in pick(flags, "output save report").items():
+            check_output(f"--{name}", path, taken, suffixes.get(name, ()))
+            taken.append(path)
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**pick(self.flags, "header missing decimal skip"))
+
+    def say(self, line: str, **figures: Any) -> None:
+        self.lines.append(line)
+        self.figures |= figures
+        if not self.flags.json:
+            print(line)
+
+    def write(self, table: pd.DataFrame, matrix: tuple[str, int] | None = None) -> None:
+        if self.flags.output is not None:
+            write_table(self.flags.output, table, matrix)
+            self.say(f"Wrote {len(table):,} rows to {self.flags.output}")
+
+    def finish(self, model: Any = None, sections: Callable[[Any], list[Any]] | None = None) -> None:
+        """`sections` makes the report's, from the module `plots`, which is slow to import."""
+        if self.flags.save is not None:
+            wg.save(model, self.flags.save)
+            self.say(f"Saved the model to {self.flags.save}")
+        if self.flags.report is not None and sections is not None:
+            from wgnn_jax.cli import plots, report
+
+            findings = [line for line in self.lines if not line.startswith(("Wrote", "Saved"))]
+            report.write_report(self.flags.report, self.title, findings, sections(plots))
+            self.say(f"Wrote the report to {self.flags.report}")
+        if self.flags.json:
+            print(json.dumps(_plain(self.figures), indent=2))
+
+
+def _plain(x: Any) -> Any:
+    if isinstance(x, dict):
+        return {str(key): _plain(value) for key, value in x.items()}
+    x = x.item() if isinstance(x, np.generic) else x
+    return None if isinstance(x, float) and np.isnan(x) else x
