@@ -16,7 +16,7 @@ def with_wgnn(data: Arrays) -> np.ndarray:
     import wgnn_jax as wg
 
     graph = wg.make_graph(data["senders"], data["receivers"], len(data["x"]))
-    model = wg.WGNNClassifier("paper", layers=JOB_LAYERS, hops=JOB_HOPS, estimate=False)
+    model = wg.WGNNClassifier("paper", layers=JOB_LAYERS, hops=JOB_HOPS)
     return model.fit(graph, data["x"], data["y"], data["train_mask"], data["val_mask"]).predict()
 
 

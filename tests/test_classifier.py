@@ -81,7 +81,7 @@ def test_behaves_as_a_scikit_learn_estimator(data):
     stages = []
     model.fit(**data, progress=lambda *report: stages.append(report))
     assert model.head_.params["params"]["kernel_1"].shape == (16, 8)
-    assert stages[-1] == ("Training", 6, 6)
+    assert stages[-1] == ("Training", 1, 1)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(), model.predict())
 
 

@@ -1,3 +1,5 @@
+import gzip
+import json
 import re
 import subprocess
 import sys
@@ -88,6 +90,13 @@ def test_demo_beats_its_baseline(wgnn):
         (f"embed {FILES} --output out.csv --seed -1", "--seed must"),
         ("embed --edges none.csv --nodes nodes.csv --output out.csv", "none.csv: No such file"),
         ("classify --dataset nope", "must be one of 'cora'"),
+        (f"classify {FILES} --label team --output a.csv --save a.csv", "inputs or outputs"),
+        (f"classify {FILES} --label team --report a.pdf", "must end in .html"),
+        ("complete nodes.csv --rating size", "line 2: 's' in column 'size' is not a finite number"),
+        ("complete edges.csv", "needs 3 columns"),
+        ("impute nodes.csv --output nodes.csv", "one of the inputs"),
+        ("impute nodes.csv --edges edges.csv --save m", "has no model"),
+        ("predict nodes.csv --output out.csv", "not a saved wgnn-jax model"),
         ("demo --hide 90", "--hide must be"),
     ],
 )
@@ -96,6 +105,93 @@ def test_errors_are_one_line_and_write_nothing(wgnn, tmp_path, command, message)
     assert (status, errors.count("\n")) == (1, 1)
     assert message in errors
     assert sorted(path.name for path in tmp_path.iterdir()) == ["edges.csv", "nodes.csv"]
+
+
+def test_a_saved_classifier_predicts_the_same_and_reports_text_as_text(wgnn, tmp_path):
+    nodes = tmp_path / "nodes.csv"
+    nodes.write_text(nodes.read_text().replace(",-1,", ",<script>$_^$,"))
+    results = "--output out.csv --save model --report report.html --json"
+    figures = json.loads(wgnn(f"classify {FILES} --label team {results}")[1])
+    assert figures["accuracy_interval"][0] < figures["estimated_accuracy"] > 0.8
+    assert wgnn("predict model --edges edges.csv --nodes nodes.csv --output again.csv")[0] == 0
+    assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
+    page = (tmp_path / "report.html").read_text()
+    assert ("<script" in page, "&lt;script&gt;" in page, page.count("<img")) == (False, True, 3)
+
+
+def test_complete_predicts_pairs_and_recommends(wgnn, tmp_path):
+    rows = [
+        f"{user}\tm{j}\t{1 + i % 2 + j % 3}\t8812"
+        for i, user in enumerate(IDS[:50])
+        for j in range(9)
+    ]
+    (tmp_path / "u.data").write_text("\n".join([*rows[1:], rows[-1]]))
+    (tmp_path / "pairs.csv").write_text("item,user\nm2,057\nm0,=1+1\nm1,nobody\n")
+    results = "--pairs pairs.csv --output out.csv --save model --report report.html --json"
+    figures = json.loads(wgnn(f"complete u.data --user-graph edges.csv {results}")[1])
+    assert (figures["repeats"], figures["unknown_users"]) == (1, 1)
+    assert figures["held_out_rmse"] < figures["held_out_baseline_rmse"]
+    out = pd.read_csv("out.csv", dtype={"user": str})
+    assert out["user"].tolist() == ["057", "'=1+1", "nobody"]
+    assert out["rating"].round().tolist()[:2] == [4, 1]
+    wgnn("predict model --pairs pairs.csv --output again.csv")
+    assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
+    wgnn("predict model --top 2 --output best.csv")
+    best = pd.read_csv("best.csv", dtype=str).groupby("user")["item"].agg(list)
+    assert (best["'=1+1"], len(best["057"]), "000" in best) == (["m0"], 2, False)
+
+
+def test_impute_changes_only_the_holes(wgnn, tmp_path):
+    rows = [
+        f'{i:03};{1 + i % 2},50;"{("a;b", "None")[i % 2]}";2024-01-0{1 + i % 2}' for i in range(60)
+    ]
+    lines = ["\ufeffA title", "code;x;kind;day", "", *rows]
+    holes = ['060;?;"a;b";NA', '"0\n61"; 2,50 ;;2024-01-02', "062;-200;None"]
+    wanted = [
+        '060;1,50;"a;b";2024-01-01',
+        '"0\n61"; 2,50 ;None;2024-01-02',
+        "062;2,50;None;2024-01-02",
+    ]
+    (tmp_path / "in.csv.gz").write_bytes(gzip.compress("\r\n".join(lines + holes).encode()))
+    results = "--output out.csv --save model --report report.html --json"
+    figures = json.loads(wgnn(f"impute in.csv.gz --missing -200 --categorical x {results}")[1])
+    assert (figures["filled"], figures["columns"]["code"]["kind"]) == (5, "unmodelled")
+    assert (tmp_path / "out.csv").read_bytes() == "\r\n".join(lines + wanted).encode()
+    wgnn("predict model in.csv.gz --missing -200 --output again.gz")
+    assert (
+        gzip.decompress((tmp_path / "again.gz").read_bytes()) == (tmp_path / "out.csv").read_bytes()
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+def test_impute_along_a_graph_keeps_the_format(wgnn, suffix):
+    nodes = pd.read_csv("nodes.csv", dtype={"user": str, "team": str}).round(2).replace("=1+1", "x")
+    kind = suffix.replace("xlsx", "excel")
+    getattr(nodes, f"to_{kind}")(f"in.{suffix}", index=False)
+    assert wgnn(f"impute in.{suffix} --edges edges.csv --output out.{suffix}")[0] == 0
+    text = {} if suffix == "parquet" else {"dtype": {"user": str, "team": str}}
+    filled = getattr(pd, f"read_{kind}")(f"out.{suffix}", **text)
+    assert not filled.isna().any(axis=None)
+    assert (filled == nodes)[nodes.notna()].all(axis=None)
+    assert np.mean(filled["team"] == TRUTH) > 0.9
+
+
+def test_an_interrupted_write_leaves_the_old_file(wgnn, tmp_path, monkeypatch):
+    def interrupted(table, path, **_):
+        path.write_text("half")
+        raise KeyboardInterrupt
+
+    (tmp_path / "out.csv").write_text("old")
+    monkeypatch.setattr(pd.DataFrame, "to_csv", interrupted)
+    assert wgnn(f"embed {FILES} --ignore team --rank 3 --output out.csv")[0] == 130
+    assert (tmp_path / "out.csv").read_text() == "old"
+    assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_job_too_large_for_memory_is_refused(wgnn, monkeypatch):
+    monkeypatch.setattr("wgnn_jax.estimators.limits.total_memory", lambda: 10_000)
+    status, _, errors = wgnn(f"classify {FILES} --label team --output out.csv")
+    assert (status, "GB of memory" in errors) == (1, True)
 
 
 def test_help_does_not_import_jax():

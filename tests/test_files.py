@@ -1,8 +1,14 @@
+import gzip
+import os
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import wgnn_jax as wg
+from wgnn_jax.io.cells import as_typed
+from wgnn_jax.io.tables import Reading, read_table
 
 NODES = "id,size,colour\n007,1.5,red\n7,,None\nNA,-2,?\n1234567890123456789,NA,red\n"
 EDGES = "source,target,w\n7,007,2\nNA,7,0.5\n"
@@ -41,6 +47,9 @@ def assert_is_the_sample(graph, x, ids):
         lambda text: text.replace(",", " , "),
         lambda text: "# A comment\n\n" + text.replace("\n", "\n\n") + ",,\n",
         lambda text: text.replace("\n", ",\n"),
+        lambda text: "Export of March\n\n" + text,
+        lambda text: "Export,,\n,,\n" + text,
+        lambda text: text.replace(",,", ",?,").replace(",", "   "),
         lambda text: "".join(f"{i or ''},{line}\n" for i, line in enumerate(text.splitlines())),
     ],
 )
@@ -99,3 +108,69 @@ def test_data_frames_keep_their_types():
 def test_what_cannot_be_read_is_named(read, given, message):
     with pytest.raises(ValueError, match=message):
         read(**given)
+
+
+@pytest.mark.parametrize("suffix", ["csv.gz", "parquet", "xlsx"])
+def test_other_formats(tmp_path, suffix):
+    paths = []
+    for name, text in (("edges", EDGES), ("nodes", NODES)):
+        paths.append(path := tmp_path / f"{name}.{suffix}")
+        header, *rows = (line.split(",") for line in text.splitlines())
+        table = pd.DataFrame(rows, columns=header)
+        if name == "nodes":
+            table = table.assign(size=[1.5, None, -2, None]).replace("?", None)
+        if suffix == "csv.gz":
+            path.write_bytes(gzip.compress(text.encode()))
+        else:
+            (table.to_parquet if suffix == "parquet" else table.to_excel)(path, index=False)
+    graph, x, ids = wg.read_graph(*paths)
+    assert_is_the_sample(graph, x.astype({"size": float}), ids)
+    paths[1].write_bytes(paths[1].read_bytes()[:-30])
+    with pytest.raises(ValueError, match="cut off"):
+        wg.read_graph(*paths)
+
+
+def test_a_snap_edge_list_and_a_node_table_with_no_header(read):
+    edges = "# Directed graph\n# From\tTo\n7\t007\n# More\nNA\t7\n"
+    graph, x, ids = read(edges, NODES.split("\n", 1)[1].replace(",NA", ",-200.0"), missing=-200)
+    assert_is_the_sample(graph, x.set_axis(["size", "colour"], axis=1), ids)
+
+
+def test_an_unclear_file_is_settled_by_the_flag_that_the_message_names(read):
+    assert read(nodes='id,a\n7,"1,200"\n', decimal=".")[1]["a"]["7"] == 1200
+    assert read(nodes="id;a;b\n7;1,200;0,5\n")[1]["a"]["7"] == 1.2
+    years = "a,2019,2020\nb,1,2\nc,3,4\n"
+    with pytest.raises(ValueError, match="--header or --no-header"):
+        read("a,b", years)
+    assert read("a,b", years, header=False)[1].shape == (3, 2)
+    with pytest.raises(ValueError, match="--skip 1"):
+        read(nodes="Export, March\n" + NODES)
+    assert_is_the_sample(*read(nodes="Export, March\n" + NODES, skip=1))
+
+
+def test_fills_are_written_like_their_column():
+    values = pd.Series([2.0, -0.001, 1234.567])
+    assert as_typed(values, ["1,50", "3"], ",") == ["2,00", "0,00", "1234,57"]
+    assert as_typed(values.round(), ["7"], None) == ["2", "0", "1235"]
+
+
+@pytest.mark.parametrize(
+    ("file", "rows", "kinds", "holes"),
+    [
+        ("air-quality/AirQualityUCI.csv", 9357, "OO" + "f" * 13, 16701),
+        ("car-evaluation/car.data", 1728, "O" * 7, 0),
+        ("mammographic-masses/mammographic_masses.data", 961, "f" * 6, 162),
+        ("phishing/PhishingData.arff", 1353, "O" * 10, 0),
+        ("satellite/sat.tst", 2000, "f" * 37, 0),
+        ("tic-tac-toe/tic-tac-toe.data", 958, "O" * 10, 0),
+        ("titanic/titanic.csv", 891, "fffOOfffOfOO", 866),
+        ("yeast/yeast.data", 1484, "OffffffffO", 0),
+    ],
+)
+def test_public_tables(file, rows, kinds, holes):
+    path = Path(os.environ.get("WGNN_DATA", ""), "tables", file)
+    if not path.exists():
+        pytest.skip(f"WGNN_DATA does not hold tables/{file}")
+    x = read_table(path, "", Reading(missing=["-200"])).typed([])
+    found = len(x), "".join(dtype.kind for dtype in x.dtypes), x.isna().sum().sum()
+    assert found == (rows, kinds, holes)

@@ -70,6 +70,12 @@ def mida(data: wg.Dataset, seed: int) -> np.ndarray:
         return torch.where(seen, x, network.eval()(x)).numpy()
 
 
+def ginn(data: wg.Dataset, seed: int) -> np.ndarray:
+    """The published GINN, which builds a graph of its own from the attributes, for 200 epochs."""
+    filled = wg.GINNImputer("paper", seed, max_steps=200).fit_transform(data.x)
+    return np.nan_to_num(filled)
+
+
 def fp(data: wg.Dataset, seed: int) -> np.ndarray:
     """Feature Propagation (Rossi et al. 2022), as PyTorch Geometric ships it."""
     edges = torch.as_tensor(np.stack([data.graph.senders, data.graph.receivers])).long()

@@ -63,7 +63,7 @@ def load(name: str, max_rows: int) -> tuple[pd.DataFrame, np.ndarray]:
 
 
 def hide(table: pd.DataFrame, rate: float, mechanism: str, seed: int) -> pd.DataFrame:
-    """Under "MAR" a hole's chance grows with a column that stays whole; under "MNAR", with its value."""
+    """A hole's chance grows with a column that stays whole ("MAR"), or with its value ("MNAR")."""
     rng, chance = np.random.default_rng(seed), np.full(table.shape, rate)
     codes = table.apply(lambda c: c.cat.codes if c.dtype == "category" else c).to_numpy(float)
     slopes = 1.8 * min(rate, 1 - rate) * (rankdata(codes, axis=0) / (len(table) + 1) - 0.5)

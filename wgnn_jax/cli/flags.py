@@ -77,7 +77,7 @@ def takes(names: str, **arguments: tuple[Any, str]) -> Callable[[Callable[[Flags
     """Turns a function of `Flags` into a Typer command with those flags, after its `arguments`."""
 
     def parameter(name: str, kind: Any, default: Any, info: Any) -> inspect.Parameter:
-        annotation = Annotated[kind | None, info]  # type: ignore[valid-type]
+        annotation = Annotated[kind | None, info]
         keyword = inspect.Parameter.KEYWORD_ONLY
         return inspect.Parameter(name, keyword, default=default, annotation=annotation)
 

@@ -35,7 +35,7 @@ def demo(flags: Flags) -> None:
     data = _load(run)
     model = _fit(run, data)
     baseline = make_pipeline(SimpleImputer(), LogisticRegression(max_iter=1000))
-    baseline.fit(data.x[data.train_mask], data.y[data.train_mask])
+    baseline.fit(data.x[data.train_mask], data.y[data.train_mask].astype(int))
     ours, theirs = (_accuracy(data, y) for y in (model.predict(), baseline.predict(data.x)))
     run.say(f"Test accuracy on {data.test_mask.sum():,} nodes:")
     run.say(f"  {ours:.1%}  WGNN", test_accuracy=ours)
@@ -73,7 +73,7 @@ def embed(flags: Flags) -> None:
     run = Run("Node embedding", flags)
     data = _load(run)
     with progress_bars() as progress:
-        settings = pick(flags, _SETTINGS) | {"random_state": flags.seed, "progress": progress}
+        settings: Any = pick(flags, _SETTINGS) | {"random_state": flags.seed, "progress": progress}
         coordinates = np.asarray(wg.embed(data.graph, data.x, **settings).coordinates)
     table = pd.DataFrame(coordinates, data.ids).add_prefix("z").reset_index(allow_duplicates=True)
     run.write(table, ("coordinates", 1))
@@ -127,7 +127,9 @@ def _read_files(run: Run, model: Any) -> _Data:
 
 
 def _fit(run: Run, data: _Data) -> Any:
-    model = wg.WGNNClassifier(random_state=run.flags.seed, **pick(run.flags, _SETTINGS))
+    model = wg.WGNNClassifier(
+        random_state=run.flags.seed, estimate=True, **pick(run.flags, _SETTINGS)
+    )
     with progress_bars() as progress:
         model.fit(data.graph, data.x, data.y, data.train_mask, data.val_mask, progress=progress)
     if model.trial_ is None or model.accuracy_interval_ is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy.sparse
 
 from wgnn_jax.embedding.depths import at_depths, one_step_hop, scaled_cost, unit_rows
 from wgnn_jax.embedding.svd import nonzero_svd
@@ -18,7 +19,7 @@ from wgnn_jax.tasks.factorisation import Factorisation, Rows
 from wgnn_jax.tasks.settings import CompletionSettings
 
 _BINS, _EPSILON = 32, 0.2
-# In windows of sweeps. The first stage ends when held-out ratings stop gaining; the second adds them.
+# In windows of sweeps. The first stage ends once held-out ratings stop gaining; then they join in.
 _FEWEST_TRIALS, _MOST_TRIALS, _AVERAGED = 3, 15, 8
 
 
@@ -30,7 +31,7 @@ def complete_auto(
     seed: int,
     progress: Progress,
 ) -> tuple[Factorisation, Factorisation, np.ndarray]:
-    """A fit to the standardised ratings `z` that are not `held`, one to all, and the first's curve."""
+    """Fits to the standardised ratings `z` without the `held` and with, and the first's curve."""
     progress("Embedding", 0, 1)
     key, rng = jax.random.key(seed), np.random.default_rng(seed)
     sides = _sides(ratings, z, held, settings, key)
@@ -79,7 +80,10 @@ def _sides(
             blocks += list(wasserstein_features(walk, own, s, settings))
             neighbours = _others(walk.means, counts / (counts + 5))
         stages = np.stack([np.bincount(ends[i][~held], minlength=len(own)), counts])
-        arrays = (x.astype(z.dtype) for x in (stages, *_orthogonal(blocks, counts > 0)))
+        features, groups = _orthogonal(blocks, counts > 0)
+        if neighbours is not None:
+            features = _borrowed(features, neighbours, counts > 0)
+        arrays = (x.astype(z.dtype) for x in (stages, features, groups))
         chunks = Chunks.of(ends[i], ends[1 - i], z, held)
         sides.append(jax.device_put(gibbs.Side._make((chunks, *arrays, neighbours))))
     return tuple(sides)
@@ -98,6 +102,16 @@ def _others(means: SparseMatrix, trust: np.ndarray) -> SparseMatrix:
     values = values * np.where(rows == columns, 1, trust[columns])
     values = values / np.maximum(np.bincount(rows, values), 1e-30)[rows] * (rows != columns)
     return dataclasses.replace(means, values=jax.device_put(values))
+
+
+def _borrowed(features: np.ndarray, neighbours: SparseMatrix, rated: np.ndarray) -> np.ndarray:
+    """Rows with no ratings take their neighbours' features, as far as those predict rated rows'."""
+    entries = np.asarray(neighbours.values), jax.device_get((neighbours.rows, neighbours.columns))
+    near = scipy.sparse.csr_array(entries, neighbours.shape) @ features
+    slopes = np.sum((near * features)[rated], axis=0) / (np.sum(near[rated] ** 2, axis=0) + 1e-9)
+    borrowed = np.clip(slopes, 0, 1.2) * near
+    borrowed[:, 0] = features[:, 0]
+    return np.where(rated[:, None], features, borrowed)
 
 
 def _orthogonal(blocks: list[np.ndarray], rated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

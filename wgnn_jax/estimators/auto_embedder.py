@@ -91,7 +91,7 @@ class AutoEmbedder:
         if holes is None:  # Where the holes are, seen through the same factors.
             holes = attributes.holes.astype(self.vt.dtype) @ self.vt[:16].T
             holes[attributes.blank] = self.vt[:16].sum(axis=1)
-        pattern = np.hstack([share, holes], dtype=share.dtype)
+        pattern = jax.device_put(np.hstack([share, holes], dtype=share.dtype))
         features = Features(walk, own, factors, pattern, at_depths(hop, start, depths))
         jax.block_until_ready(features)
         progress("Wasserstein layers", 1, 1)

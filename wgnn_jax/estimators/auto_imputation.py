@@ -15,6 +15,7 @@ from wgnn_jax.tasks.imputation import Anchors
 from wgnn_jax.tasks.settings import ImputationSettings
 
 _MOST_ANCHORS, _GAUSSIAN_ROWS, _CHECKED_ROWS = 20_000, 4096, 1024
+_EPOCHS, _RATE = 100, 6e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,11 +52,9 @@ class AutoImputation:
         # A small table is repeated, which averages the noise of the Gaussian's draws.
         sample = np.resize(order, len(x) * max(_GAUSSIAN_ROWS // len(x), 1))[: 4 * _GAUSSIAN_ROWS]
         noise = rng.standard_normal((len(sample), x.shape[1]), x.dtype)
-        ridge = 5e-4 + denoising.T.get("ridge", 0.1) * x.shape[1] / len(x)
+        ridge = 5e-4 + 0.1 * x.shape[1] / len(x)
         checked = np.flatnonzero(tried if tried.any() else ~tried)[:_CHECKED_ROWS]
-        steps = min(
-            settings.max_steps, max(400, denoising.T.get("ep", 100) * len(x) // denoising.BATCH)
-        )
+        steps = min(settings.max_steps, max(400, _EPOCHS * len(x) // denoising.BATCH))
         block = min(512, 1 << len(x).bit_length(), max(8, 2**16 // x.shape[1]))
 
         def stage(cells: np.ndarray, params: Any, steps: int, rate: float) -> "AutoImputation":
@@ -78,9 +77,8 @@ class AutoImputation:
             return dataclasses.replace(model, anchors=jax.device_put(anchors))
 
         progress("Training", 0, 2)
-        rate = denoising.T["lr"]
         first = stage(
-            shown, denoising.initial_params(x.shape[1], settings.hidden, key), steps, rate
+            shown, denoising.initial_params(x.shape[1], settings.hidden, key), steps, _RATE
         )
         guesses = np.concatenate([first._guesses(part) for part in first._blocks(shown[tried])], 1)
         guesses = guesses[:, : tried.sum()]
@@ -89,7 +87,7 @@ class AutoImputation:
         blend = imputation.blend_of(errors, owner, cells).astype(x.dtype)
         progress("Training", 1, 2)
         best = first.curve[first.curve[:, 1].argmin(), 0]
-        model = stage(x, first.denoiser.params, max(int(best) // 4, 1), rate / 4)
+        model = stage(x, first.denoiser.params, max(int(best) // 4, 1), _RATE / 4)
         progress("Training", 2, 2)
         model = dataclasses.replace(model, blend=blend, curve=first.curve)
         return model, np.einsum("grw,gw->rw", guesses, blend) * unit + centre
@@ -115,7 +113,7 @@ _warped = jax.jit(Layout.warped)
 
 
 def _warps(x: np.ndarray, categorical: np.ndarray) -> np.ndarray:
-    """For each column, the likeliest of a few asinh warps to make it normal, from straight to log."""
+    """For each column, the asinh warp, from straight to log, that makes it most nearly normal."""
     warps = np.empty((4, x.shape[1]), x.dtype)
     for j, column in enumerate(x.T):
         column = np.append(column[~np.isnan(column)], 0).astype(float)

@@ -46,6 +46,7 @@ class WGNNClassifier(BaseEstimator):
         cost: Between factors: `"squared"` is |s_i² - s_j²|, `"absolute"` is |s_i - s_j|.
         hidden, dropout, learning_rate, weight_decay, max_epochs, patience: Of the MLP.
         estimate: Whether to estimate the accuracy, which takes up to five more fits of the head.
+            `"auto"` does, and `"paper"` does not.
 
     Attributes:
         classes_: The training labels, sorted: the columns of `predict_proba`.
@@ -53,7 +54,7 @@ class WGNNClassifier(BaseEstimator):
         missingness_: The kind and rate of the holes found.
         settings_: Every setting as used, with what the validation labels chose.
         estimated_accuracy_, accuracy_interval_: On the unlabelled nodes, with a 95% interval, from
-            training labels held out of a whole fit. None if no class has a label to spare.
+            training labels held out of a whole fit. None without an estimate, or labels to spare.
         curve_: `[points, 2]`: training steps, and the validation loss or error at each.
         trial_: Those held-out labels, and what was predicted for them.
     """
@@ -77,7 +78,7 @@ class WGNNClassifier(BaseEstimator):
         weight_decay: float | Sequence[float] | None = None,
         max_epochs: int | None = None,
         patience: int | None = None,
-        estimate: bool = True,
+        estimate: bool | None = None,
     ) -> None:
         self.preset = preset
         self.random_state = random_state
@@ -127,7 +128,8 @@ class WGNNClassifier(BaseEstimator):
         embedder, head_type = _STAGES[self.preset]
 
         self.embedder_, inputs = embedder.fit(graph, attributes, settings, seed, progress)
-        folds = split_folds(labels.training, labels.codes, _FOLDS, seed) if self.estimate else []
+        estimate = self.preset == "auto" if self.estimate is None else self.estimate
+        folds = split_folds(labels.training, labels.codes, _FOLDS, seed) if estimate else []
         folds = folds[: -(-_FOLDS * _ENOUGH_JUDGED // len(labels.training))]
         predicted = []
         for done, (kept, held) in enumerate([*folds, (labels.training, None)]):

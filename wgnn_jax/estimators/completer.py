@@ -136,7 +136,7 @@ class WGNNCompleter(BaseEstimator):
         )
 
     def recommend(self, users: Any, top: int = 10) -> np.ndarray:
-        """`[users, top]`: the best items that each has not rated, best first; then -1 if too few."""
+        """`[users, top]`: the best items that each has not rated, best first; -1 past the last."""
         check_is_fitted(self)
         top, positions = check_count("top", top), read_positions("users", users)
         rows, items = self.factorisation_.users.find(positions.ravel()), self.candidates_

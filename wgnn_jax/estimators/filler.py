@@ -108,7 +108,7 @@ def _fill(
         probes = np.isin(np.arange(len(blank)), nodes[trial::_PARTS])
         listed = np.full(round_up(len(nodes) // _PARTS + 1, filling.GROUPS), len(blank))
         listed[: probes.sum()] = nodes[trial::_PARTS]
-        listed = listed.reshape(-1, filling.GROUPS).T
+        grouped = listed.reshape(-1, filling.GROUPS).T
         whole = probes & (rng.random(len(blank)) < filler.whole_share(blank))
         for done, (block, guessed, cells, hidden) in enumerate(
             filler.tried(wanted, groups, blocks, probes, whole, rng)
@@ -116,7 +116,7 @@ def _fill(
             progress("Filling", trial * len(blocks) + done, steps)
             for kind, weight in enumerate((hidden & ~whole[:, None], hidden & whole[:, None])):
                 if weight.any():
-                    found = np.asarray(filling.moments(guessed, cells, weight, listed))
+                    found = np.asarray(filling.moments(guessed, cells, weight, grouped))
                     normal[kind, :, block] += found[:, : block.stop - block.start]
                     counts[kind] += weight[:, : block.stop - block.start].sum()
     weights = np.stack([filling.blend_weights(*pair) for pair in zip(normal, counts, strict=True)])
@@ -167,7 +167,7 @@ class _Filler:
         _, s, vt = truncated_svd(_without(self.own, probes), _RANK, self.key, iterations=2)
         scores = multiply(_without(self.own, whole), vt.T)
         share = np.where(whole, 1, self.attributes.row_holes / self.own.shape[1])[:, None]
-        return filling.Factors(scores, share.astype(s.dtype), s), np.asarray(vt)
+        return filling.Factors(scores, jax.device_put(share), s), np.asarray(vt)
 
     def tried(
         self,
@@ -231,7 +231,8 @@ def _without(own: Any, nodes: np.ndarray) -> Any:
     if not isinstance(own, SparseMatrix):
         return np.where(nodes[:, None], 0, np.asarray(own))
     values = np.where(nodes[np.asarray(own.rows)], 0, np.asarray(own.values))
-    return dataclasses.replace(own, values=values, left=np.where(nodes[:, None], 0, own.left))
+    values, left = jax.device_put((values, np.where(nodes[:, None], 0, own.left)))
+    return dataclasses.replace(own, values=values, left=left)
 
 
 def _spreads(attributes: Attributes, centre: np.ndarray) -> np.ndarray:

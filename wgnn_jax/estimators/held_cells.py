@@ -47,7 +47,7 @@ class HeldCells:
         The held cells are resampled once a call, so that draws differ by the model's uncertainty as
         well as by noise. A number gets the error of a held cell whose guess was close to its own.
         """
-        sample = rng.integers(len(self.truth), size=len(self.truth)) if self.truth.size else []
+        sample = rng.integers(max(len(self.truth), 1), size=len(self.truth))
         truth, guessed = self.truth[sample], self.scores[sample]
         if column.kind == "categorical":
             counts = np.bincount(truth.astype(int), minlength=column.width)

@@ -72,7 +72,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         encoder = ColumnEncoder.fit(table, self.kinds, find_ids=isinstance(X, pd.DataFrame))
         if (width := len(encoder.owners)) > MAX_WIDTH:
             raise ValueError(
-                f"The table has {width:,} numerical columns and categories in all, and the limit is "
+                f"The table has {width:,} numerical columns and categories, and the limit is "
                 f"{MAX_WIDTH:,}. Leave out some columns with many categories."
             )
         self.encoder_, self.seed_ = encoder, seed
@@ -95,7 +95,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return self._written(X, table, values)
 
     def sample(self, X: Any, draws: int = 20, random_state: int | None = None) -> list[Any]:
-        """Multiple imputation: `draws` filled copies of `X`, which differ as far as it is unsure."""
+        """Multiple imputation: `draws` filled copies of `X`, which differ as the fit is unsure."""
         (table, values, holed, scores), filled = self._scores(X), []
         rng = np.random.default_rng([self.seed_ if random_state is None else random_state, 1])
         for _ in range(check_count("draws", draws)):
@@ -125,10 +125,10 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         elif isinstance(X, pd.DataFrame) and X.empty:
             raise ValueError(f"The table must have rows and columns, got shape {X.shape}.")
         if not isinstance(X, pd.DataFrame):
+            # NumPy would turn the numbers of a list that also holds text into text.
+            mixed = isinstance(X, list) and np.asarray(X).dtype.kind == "U"
             X = check_array(
-                np.array(X, object) if isinstance(X, list) else X,
-                dtype=None,
-                ensure_all_finite=False,
+                np.array(X, object) if mixed else X, dtype=None, ensure_all_finite=False
             )
         validate_data(self, X, reset=fitting, skip_check_array=True)
         table = pd.DataFrame(

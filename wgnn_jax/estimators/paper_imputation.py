@@ -20,7 +20,7 @@ _MOST_ANCHORS = 20_000
 
 @dataclasses.dataclass(frozen=True)
 class PaperImputation:
-    """Takes and returns one-hot encoded rows. New rows hear from fitted ones, and no row from them."""
+    """Takes and returns one-hot encoded rows. New rows hear from fitted ones alone."""
 
     settings: ImputationSettings
     low: np.ndarray
@@ -42,7 +42,7 @@ class PaperImputation:
         seed: int,
         progress: Progress,
     ) -> tuple["PaperImputation", np.ndarray]:
-        """The model, which the `held` cells only stop, and what it gives the rows that have some."""
+        """The model, which the `held` cells only stop, and what it gives their rows."""
         progress("Training", 0, 1)
         low, dtype = np.nanmin(x, axis=0), jax.dtypes.canonicalize_dtype(float)
         span, shown = np.nanmax(x, axis=0) - low, np.where(held, np.nan, x)

@@ -40,7 +40,7 @@ class Chunks(NamedTuple):
             spread(values, 0),
             spread(stages.astype("i1"), 127),
         )
-        return jax.device_put(cls(chunk_owners.reshape(-1, tile), *laid))
+        return jax.device_put(cls._make((chunk_owners.reshape(-1, tile), *laid)))
 
     def grams(self, count: int, table: Array, weights: Array, stage: Array) -> Array:
         """`[count, k, k]`: for each owner, the sum of `weights[other] * z zᵀ` over its ratings.

@@ -1,7 +1,7 @@
 """The one diffusion: weighted means over the same neighbourhoods as `neighbor_barycenters`."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ def diffusion(graph: jraph.GraphsTuple, num_nodes: int) -> Diffusion:
         xp.bincount(rows, w, num_nodes, **length) for w in (weights, 1.0 * (weights > 0))
     )
     values = weights / xp.where(total > 0, total, 1)[rows]
-    no_terms = np.zeros((num_nodes, 0))
+    no_terms: Any = np.zeros((num_nodes, 0))
     means = SparseMatrix(rows.astype(np.int32), columns, values, no_terms, no_terms)
     return jax.device_put(Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None]))
 

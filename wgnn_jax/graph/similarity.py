@@ -1,4 +1,4 @@
-"""Graphs over a table's rows. Distances are found a block at a time, never for all pairs at once."""
+"""Graphs over a table's rows. Distances are found a block at a time, never for all pairs."""
 
 import jax
 import jax.numpy as jnp

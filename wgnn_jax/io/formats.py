@@ -95,14 +95,14 @@ def text_grid(path: Path, skip: int | None, comments: bool) -> Grid:
         cause = str(error).split("error: ")[-1].strip()
         cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + start), cause)
         raise ValueError(
-            f"{path} is not a table that starts on line {start + 1}: {cause}. Quote cells that hold "
-            "the separator, or pass --skip with the number of lines above the table."
+            f"{path} is not a table that starts on line {start + 1}: {cause}. Quote cells that "
+            "hold the separator, or pass --skip with the number of lines above the table."
         ) from error
     cells = _tidy(cells.set_axis(cells.index + start + 1))
     if separator == " " and (short := cells.index[cells.iloc[:, -1] == ""]).size:
         raise ValueError(
-            f"{path}, line {short[0]}: a cell is absent, and between spaces it can't be told which. "
-            "Write holes as NA."
+            f"{path}, line {short[0]}: a cell is absent, and between spaces it can't be told "
+            "which. Write holes as NA."
         )
     return Grid(cells, parsed_by, tuple(declared), tuple(filter(declared.get, declared)))
 
@@ -112,7 +112,7 @@ def workbook_grid(path: Path, skip: int | None) -> Grid:
     try:
         with pd.ExcelFile(path, engine="openpyxl") as book:
             cells, sheets = (
-                book.parse(0, header=None, dtype=object, na_filter=False),
+                pd.read_excel(book, header=None, dtype=object, na_filter=False),
                 book.sheet_names,
             )
     except (zipfile.BadZipFile, KeyError) as error:
@@ -157,7 +157,7 @@ def _start(path: Path, numbered: list[tuple[int, str]], separator: str, width: i
             and (separator != " " or not re.search("[A-Za-z]", line))
         ):
             raise ValueError(
-                f"{path}, line {index + 1} has {len(fields)} fields, and most lines have {width}. If "
+                f"{path}, line {index + 1} has {len(fields)} fields, and most have {width}. If "
                 f"it is a title, pass --skip {index + 1}; if it is the header, name every column."
             )
         if any(fields):

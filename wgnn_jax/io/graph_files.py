@@ -115,9 +115,9 @@ def read_edges(
     extra = named[~named.isin(ids)]
     if len(extra) == len(named) > 0:
         raise ValueError(
-            f"{table.name} and {owner} share no id: the edges have ids such as {named.tolist()[0]!r}, "
-            f"and the nodes such as {ids.tolist()[0]!r}. Name the right columns with --id, --source "
-            "and --target."
+            f"{table.name} and {owner} share no id: the edges have ids such as "
+            f"{named.tolist()[0]!r}, and the nodes such as {ids.tolist()[0]!r}. Name the right "
+            "columns with --id, --source and --target."
         )
     if len(extra):  # They may be mistyped ids.
         what = f"Nodes that are only in {table.name}, and so have no {lacking}"
@@ -166,7 +166,7 @@ def _weights(table: Table, name: str) -> np.ndarray:
     weights = table.numbers(name, "--weight").to_numpy()
     if (bad := np.flatnonzero(~(weights >= 0))).size:
         raise ValueError(
-            f"{table.place(bad[0])}: the weight {table.cells[name].iloc[bad[0]]!r} must be a finite "
-            "number and not negative."
+            f"{table.place(bad[0])}: the weight {table.cells[name].iloc[bad[0]]!r} must be a "
+            "finite number and not negative."
         )
     return weights

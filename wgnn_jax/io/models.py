@@ -116,7 +116,7 @@ def _encode(x: Any, arrays: dict[str, np.ndarray]) -> Any:
         if dataclasses.is_dataclass(x):
             fields = {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
         else:
-            fields = x._asdict() if isinstance(x, tuple) else vars(x)
+            fields = vars(x) if isinstance(x, BaseEstimator) else x._asdict()
         return ["class", name, _encode({k: v for k, v in fields.items() if k[0] != "_"}, arrays)]
     if isinstance(x, Mapping):
         return ["dict", each(x), each(x.values())]

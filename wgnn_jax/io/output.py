@@ -49,7 +49,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_table(path: Path, table: pd.DataFrame, matrix: tuple[str, int] | None = None) -> None:
-    """In an npz file each column is an array; `matrix` names one for the columns from a place on."""
+    """In an npz file each column is an array; `matrix` names one for those from a place on."""
     texts = [j for j, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
     with replacing(path) as draft:
         if draft.suffix == ".npz":

@@ -38,6 +38,8 @@ def read_ratings_file(
 ) -> tuple[Pairs, np.ndarray]:
     def is_header(cells: pd.DataFrame) -> bool:
         first = cells.iloc[0].tolist()
+        if columns.rating in first and not str(columns.rating).isdigit():
+            return True
         return not (look_numerical(first[:3]).any() or (len(first) > 2 and first[2] in HOLES))
 
     table = read_table(path, "ratings", reading, is_header, comments=True)

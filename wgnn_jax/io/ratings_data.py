@@ -54,4 +54,5 @@ def _matrix(stored: Any) -> Any:
 
 def _graph(stored: Any) -> jraph.GraphsTuple:
     adjacency = _matrix(stored)
-    return make_graph(*adjacency.nonzero(), num_nodes=adjacency.shape[0])
+    senders, receivers = adjacency.nonzero()
+    return make_graph(senders, receivers, adjacency.shape[0])

@@ -87,8 +87,8 @@ class Table:
         if (bad := ~np.isfinite(numbers) & ~hole).any():
             row = int(bad[codes].argmax())
             raise ValueError(
-                f"{self.place(row)}: {texts[codes[row]]!r} in column {name!r} is not a finite number. "
-                f"Write a plain number{advice}."
+                f"{self.place(row)}: {texts[codes[row]]!r} in column {name!r} is not a finite "
+                f"number. Write a plain number{advice}."
             )
         return pd.Series(np.where(hole, np.nan, numbers)[codes], self.cells.index)
 
@@ -106,7 +106,7 @@ class Table:
         words = odd.copy()
         words[odd] = ~text.matching(texts[odd], text.NUMBER_LIKE)
         if odd.any() and text.matching(texts[~hole], text.DATE).all():
-            dates = pd.to_datetime(np.where(hole, None, texts), format="ISO8601", errors="coerce")
+            dates = pd.to_datetime(np.where(hole, "NaT", texts), format="ISO8601", errors="coerce")
             if not dates[~hole].hasnans:
                 return pd.Series(dates[codes], column.index)
         # A few odd cells among numbers are mistakes. Many kinds of them are text, and a common one

@@ -11,8 +11,7 @@ from wgnn_jax.nn.heads import MLP
 from wgnn_jax.tasks.gaussian import Gaussian
 from wgnn_jax.tasks.training import Trained, train
 
-BATCH = 256
-T = dict(lr=6e-3, wd=0.1, hide=0.25, drop=0.0, layers=2)
+BATCH, _HIDDEN_SHARE, _WEIGHT_DECAY = 256, 0.25, 0.1
 
 
 class Layout(NamedTuple):
@@ -85,7 +84,7 @@ def fit_denoiser(
     def loss(params: Any, key: Array) -> Array:
         draws = jax.random.uniform(key, (BATCH, 1 + x.shape[1]))
         rows = (draws[:, 0] * len(x)).astype(jnp.int32)
-        hidden = draws[:, 1 + layout.owner] < T["hide"]
+        hidden = draws[:, 1 + layout.owner] < _HIDDEN_SHARE
         shown = jnp.where(hidden, jnp.nan, warped[rows])
         return error(params, shown, jnp.where(hidden, x[rows], jnp.nan), warped[rows])
 
@@ -96,10 +95,10 @@ def fit_denoiser(
         return rate * jnp.minimum((step + 1) / 30, 1 - step / steps)
 
     optimizer = optax.chain(
-        optax.clip_by_global_norm(3.0), optax.adamw(schedule, b2=0.99, weight_decay=T["wd"])
+        optax.clip_by_global_norm(3.0), optax.adamw(schedule, b2=0.99, weight_decay=_WEIGHT_DECAY)
     )
     return train(loss, model.params, optimizer, key, steps, score, steps // 2, every=50)
 
 
 def _network(width: int, hidden: int) -> MLP:
-    return MLP(2 * width, (hidden,) * T["layers"], 0.0)
+    return MLP(2 * width, (hidden, hidden), 0.0)

@@ -5,7 +5,7 @@ is the user's times the item's. The prior mean of each bias and factor is a regr
 and on the neighbours' own. Every variance is estimated along the way, so none is tuned.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +75,7 @@ def run_window(
         totals = jax.tree.map(lambda t, x: t + x / SWEEPS, totals, (of_users, of_items))
         return ((users, items), totals), None
 
-    zeros = tuple(Summary(0 * s.latent, 0 * s.noise, 0 * s.noise) for s in states)
+    zeros: Any = tuple(Summary(0 * s.latent, 0 * s.noise, 0 * s.noise) for s in states)
     return lax.scan(sweep, (states, zeros), jax.random.split(key, (SWEEPS, 2)))[0]
 
 

@@ -52,8 +52,8 @@ def neighbour_guesses(anchors: Anchors, x: Array, first: FirstFill) -> Array:
     known, rank = ~jnp.isnan(cells), jnp.arange(count, dtype=x.dtype)[None]
     evidence = jnp.where(cells == x[:, None], anchors.rarity[None, None], -6)
     odds = jnp.sum(evidence * (known & seen[:, None]), axis=2) - np.log(len(anchors.cells))
-    weights = [jnp.broadcast_to(w, odds.shape) for w in (8 * 0.6**rank, 0.93**rank)]
-    weights = jnp.stack([*weights, jnp.exp(jnp.minimum(odds, 5))], axis=1)
+    by_rank = [jnp.broadcast_to(w, odds.shape) for w in (8 * 0.6**rank, 0.93**rank)]
+    weights = jnp.stack([*by_rank, jnp.exp(jnp.minimum(odds, 5))], axis=1)
     both = jnp.concatenate([jnp.nan_to_num(cells), known.astype(x.dtype)], axis=2)
     sums, totals = jnp.split(jnp.einsum("rgk,rkw->grw", weights, both, precision="highest"), 2, 2)
     return (sums + first.guesses[-1:]) / (totals + 1)

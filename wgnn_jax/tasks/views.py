@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
 from jax.scipy.sparse.linalg import cg
+from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import matmul
 from wgnn_jax.embedding.depths import unit_rows
@@ -86,12 +87,12 @@ def _spread(walk: Diffusion, scores: Array) -> Array:
     return walk.root[None] * running_sums(walk.means.__matmul__, scores / walk.root, LABEL_DEPTHS)
 
 
-def label_views(walk: Diffusion, known: Array) -> Array:
+def label_views(walk: Diffusion, known: ArrayLike) -> Array:
     """The known one-hot labels, spread to three depths; faint evidence stays somewhat faint."""
     return _evidence(_spread(walk, known))
 
 
-def smoothed_views(walk: Diffusion, probabilities: Array) -> Array:
+def smoothed_views(walk: Diffusion, probabilities: ArrayLike) -> Array:
     """Log probabilities, as they are and averaged to three depths."""
     return _log_shares(_spread(walk, probabilities))
 
