@@ -98,6 +98,7 @@ def test_data_frames_keep_their_types():
         ({"nodes": "id,a\n7,1\n", "edges": "7,id\n"}, "may have no header"),
         ({"nodes": NODES.encode("utf-16")}, "not UTF-8"),
         ({"nodes": "\n"}, "is empty"),
+        ({"nodes": NODES + "Total,-0.5,\n"}, "line 6 is a row of totals"),
         ({"edges": "from,to\na,b\n"}, "share no id"),
         ({"edges": "from\n7\n"}, "needs two columns"),
         ({"edges": EDGES + "7,NA,-1\n", "weight": "w"}, "line 4: the weight '-1'"),

@@ -10,6 +10,7 @@ from wgnn_jax.cli.flags import EDGES, HIDING, NODES, Flags, pick, refuse
 from wgnn_jax.cli.progress import progress_bars
 from wgnn_jax.cli.run import Run
 from wgnn_jax.estimators.completer import means_baseline
+from wgnn_jax.graph.construct import count_nodes
 from wgnn_jax.io.graph_files import EdgeFlags, as_text, read_edges
 from wgnn_jax.io.rating_files import Pairs, RatingColumns, read_pairs_file, read_ratings_file
 
@@ -24,7 +25,8 @@ def complete(flags: Flags) -> None:
         train, graphs, ids = _read_files(run)
     else:
         train, test, *graphs = wg.load_ratings(flags.dataset)
-        ids = _positions_as_ids([1 + max(train[i].max(), test[i].max()) for i in (0, 1)])
+        counts = [1 + max(train[i].max(), test[i].max()) for i in (0, 1)]
+        ids = _positions_as_ids([count_nodes(g) if g else n for g, n in zip(graphs, counts, strict=True)])
     pairs = None if flags.pairs is None else read_pairs_file(flags.pairs, ids)
     sizes = {"ratings": len(train[2]), "users": len(ids[0]), "items": len(ids[1])}
     run.say(", ".join(f"{size:,} {name}" for name, size in sizes.items()), **sizes)

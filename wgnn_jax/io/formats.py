@@ -20,7 +20,7 @@ MAX_BYTES = 2**31
 SPACES = r"\s+"
 
 _SEPARATORS = ("\t", ";", ",", "|", "::", " ")
-_COMMENT = re.compile(r"[#%]+(\s|$)")
+_COMMENT = re.compile(r"[#%]+(\s|$)|```")
 _ARFF_COLUMN = re.compile(r"""(?im)^@attribute\s+(?:'([^']*)'|"([^"]*)"|(\S+))\s+(\{?)""")
 _SAMPLED_LINES = 200
 
@@ -66,6 +66,7 @@ def check_size(path: Path, size: int) -> None:
 def text_grid(path: Path, skip: int | None, comments: bool) -> Grid:
     """`skip` counts the lines above the table, or is found. `comments` allows them on any line."""
     text, declared = read_text(path).removeprefix("\ufeff"), {}
+    text = text.rstrip("\r\n").removesuffix("\n```")  # Pasted from Markdown.
     if comments and "#" in text:
         text = re.sub(r"(?m)^#+(?:[ \t][^\r\n]*)?(?=\r|$)", "", text)
     if ".arff" in path.name.lower() and (arff := re.search(r"(?im)^@data", text)):

@@ -1,6 +1,7 @@
-"""Telling a title, a header and a row of data apart."""
+"""Telling a title, a header, a row of data and a row of totals apart."""
 
 import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -57,3 +58,13 @@ def without_titles(
         return cells
     _log.warning("%s, line %d is taken for a title: %r.", path, cells.index[0], top[0, 0][:60])
     return cells.iloc[count:]
+
+
+def refuse_totals(cells: pd.DataFrame, path: Path) -> None:
+    """A last row that is called a total and holds a column's sum is no row of data."""
+    if len(cells) < 3 or not re.match(r"(?i)(grand )?(total|sum)", cells.iloc[-1, 0]):
+        return
+    for _, column in cells.iloc[:, 1:_SAMPLED_COLUMNS].items():
+        numbers = to_numbers([cell.replace(",", ".") for cell in column])
+        if numbers[-1] != 0 and np.isclose(np.nansum(numbers[:-1]), numbers[-1], rtol=1e-3):
+            raise ValueError(f"{path}, line {cells.index[-1]} is a row of totals. Remove it.")

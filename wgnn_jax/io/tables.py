@@ -14,7 +14,7 @@ from wgnn_jax.arrays import check_choice
 from wgnn_jax.estimators.columns import ColumnEncoder
 from wgnn_jax.io import cells as text
 from wgnn_jax.io.formats import Grid, check_size, text_grid, workbook_grid
-from wgnn_jax.io.headers import has_header, without_titles
+from wgnn_jax.io.headers import has_header, refuse_totals, without_titles
 
 _log = logging.getLogger("wgnn_jax")
 
@@ -222,6 +222,7 @@ def read_table(
             "--no-header."
         )
     names = cells.iloc[0].tolist() if header else [str(i + 1) for i in range(cells.shape[1])]
+    refuse_totals(cells.iloc[int(header) :], path)
     if grid.names:
         names = [grid.names[min(field, len(grid.names) - 1)] for field in cells.columns]
     elif not header and reading.header is None:
