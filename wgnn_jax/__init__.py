@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from wgnn_jax.estimators.embedder import embed
     from wgnn_jax.estimators.filler import fill_attributes
     from wgnn_jax.estimators.imputer import GINNImputer
-    from wgnn_jax.graph.construct import as_graph, make_graph
+    from wgnn_jax.graph.construct import as_graph, make_graph, shard_graph
     from wgnn_jax.graph.similarity import similarity_graph
     from wgnn_jax.io.datasets import Dataset, load_dataset
     from wgnn_jax.io.graph_files import read_graph
@@ -58,6 +58,7 @@ _HOMES = {
     "read_graph": "io.graph_files",
     "save": "io.models",
     "segment_barycenters": "transport.barycenters",
+    "shard_graph": "graph.construct",
     "similarity_graph": "graph.similarity",
     "spectral_cost": "transport.costs",
     "synthetic_graph": "io.synthetic",

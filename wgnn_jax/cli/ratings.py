@@ -26,7 +26,9 @@ def complete(flags: Flags) -> None:
     else:
         train, test, *graphs = wg.load_ratings(flags.dataset)
         counts = [1 + max(train[i].max(), test[i].max()) for i in (0, 1)]
-        ids = _positions_as_ids([count_nodes(g) if g else n for g, n in zip(graphs, counts, strict=True)])
+        ids = _positions_as_ids(
+            [count_nodes(g) if g else n for g, n in zip(graphs, counts, strict=True)]
+        )
     pairs = None if flags.pairs is None else read_pairs_file(flags.pairs, ids)
     sizes = {"ratings": len(train[2]), "users": len(ids[0]), "items": len(ids[1])}
     run.say(", ".join(f"{size:,} {name}" for name, size in sizes.items()), **sizes)

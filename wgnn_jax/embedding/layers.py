@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import jraph
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
 from wgnn_jax.embedding.orthogonal import orthogonalize
-from wgnn_jax.graph.segments import Segments, neighborhoods
+from wgnn_jax.graph.segments import Graph, Segments, mesh_of, neighborhoods
 from wgnn_jax.transport.barycenters import read_method, warn_if_missed
 from wgnn_jax.transport.costs import Cost, log_gibbs, read_cost
 from wgnn_jax.transport.iteration import Method
@@ -27,7 +27,7 @@ def to_histograms(u: ArrayLike) -> Array:
 
 
 def wasserstein_layers(
-    graph: jraph.GraphsTuple,
+    graph: Graph,
     u: ArrayLike,
     cost: Cost,
     layers: int = 14,
@@ -40,6 +40,7 @@ def wasserstein_layers(
     edge_weights: ArrayLike | None = None,
     self_weight: ArrayLike | None = None,
     max_degree: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Array:
     """The mean of the layers' outputs, `[nodes, k]`, from the factors `u`, `[nodes, k]`.
 
@@ -55,19 +56,19 @@ def wasserstein_layers(
     check_values("u", u, signed=True)
     layers, hops = check_count("layers", layers), check_count("hops", hops)
     options = epsilon, max_iterations, tolerance, debiased, edge_weights, self_weight, max_degree
-    hop = barycenter_hop(graph, u.shape, cost, *options)
+    hop = barycenter_hop(graph, u.shape, cost, *options, mesh)
     traced = is_traced(u, hop)
 
     def layer(state: tuple[Array, Array]) -> tuple[Array, Array]:
         u, total = state
-        u = orthogonalize(repeat(hop, u, hops, traced))
+        u = orthogonalize(repeat(hop, u, hops, traced), mesh=mesh or mesh_of(graph))
         return u, total + u
 
     return repeat(layer, (u, jnp.zeros_like(u)), layers, traced)[1] / layers
 
 
 def barycenter_hop(
-    graph: jraph.GraphsTuple,
+    graph: Graph,
     shape: tuple[int, ...],
     cost: Cost,
     epsilon: ArrayLike | None,

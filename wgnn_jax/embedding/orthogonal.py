@@ -1,32 +1,37 @@
 """Gram-Schmidt orthogonalisation, with a derivative that survives dependent columns."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, matmul
+from wgnn_jax.graph.shards import AXIS, flat, over_mesh, padded
 
 # A column is dependent if what is left of it is this many rounding errors of its length, or fewer.
 _DEPENDENT = 8
 
 
-def orthogonalize(u: ArrayLike) -> Array:
+def orthogonalize(u: ArrayLike, *, mesh: Mesh | None = None) -> Array:
     """Gram-Schmidt on the columns of `u`, `[n, k]`: Q of its QR with a positive diagonal.
 
-    A column that depends on those before it has no direction of its own, and becomes zero.
+    A column that depends on those before it has no direction of its own, and becomes zero. The
+    devices of a `mesh` share out the rows.
     """
     u = as_float(u)
     if u.ndim != 2:
         raise ValueError(f"u must be a matrix, got shape {u.shape}.")
-    return _compiled_factor(u)[0]
+    return _factor_on(u, mesh and flat(mesh))[0]
 
 
-def orthogonalizer(u: ArrayLike) -> np.ndarray:
+def orthogonalizer(u: ArrayLike, mesh: Mesh | None = None) -> np.ndarray:
     """The float64 matrix M with `u @ M = orthogonalize(u)`, which also applies to new rows."""
-    q, r = map(np.asarray, _compiled_factor(as_float(u)))
+    q, r = map(np.asarray, _factor_on(as_float(u), mesh))
     kept = q.any(axis=0)
     rough = np.linalg.inv(r.astype(float)) * kept
     # R has float32's error times u's condition number. One step of Cholesky-QR removes it.
@@ -34,12 +39,31 @@ def orthogonalizer(u: ArrayLike) -> np.ndarray:
     return rough @ np.linalg.inv(np.linalg.cholesky(nearly.T @ nearly + np.diag(~kept)).T)
 
 
-@jax.custom_jvp
-def _factor(u: Array) -> tuple[Array, Array]:
+@jax.jit(static_argnames="mesh")
+def _factor_on(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
+    return _factor(u, mesh)
+
+
+def _householder(u: Array) -> tuple[Array, Array]:
+    """Cholesky-QR would fail in float32, on the condition numbers that log softmax gives."""
+    q, r = jnp.linalg.qr(jnp.pad(u, ((0, max(u.shape[1] - len(u), 0)), (0, 0))))
+    return q[: len(u)], r
+
+
+def _tall_skinny(rows: Array) -> tuple[Array, Array]:
+    """One device's rows are factored, and then all the devices' triangles together."""
+    basis, triangle = _householder(rows)
+    stacked = lax.all_gather(triangle, AXIS)
+    q, r = _householder(stacked.reshape(-1, rows.shape[1]))
+    own = matmul(basis, q.reshape(stacked.shape)[lax.axis_index(AXIS)])
+    return lax.all_gather(own, AXIS, tiled=True), r
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _factor(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
     """Q and an invertible R with `u = Q R` to rounding; dependent columns are zero in Q."""
     rows, columns = u.shape
-    # Householder, as Cholesky-QR fails in float32 on the condition numbers that log softmax gives.
-    q, r = jnp.linalg.qr(jnp.pad(u, ((0, max(columns - rows, 0)), (0, 0))))
+    q, r = _householder(u) if mesh is None else over_mesh(_tall_skinny, mesh, padded(u, mesh))
     noise = _DEPENDENT * jnp.finfo(u.dtype).eps * jnp.linalg.norm(r, axis=0)
 
     # Householder gives a dependent column an arbitrary direction, which later columns then avoid.
@@ -52,20 +76,22 @@ def _factor(u: Array) -> tuple[Array, Array]:
             length = jnp.linalg.norm(rest)
             return basis.at[:, column].set(jnp.where(length > noise[column], rest / length, 0))
 
-        basis = jax.lax.fori_loop(0, columns, keep_if_new, jnp.zeros_like(r))
+        basis = lax.fori_loop(0, columns, keep_if_new, jnp.zeros_like(r))
         return matmul(q, basis), jnp.triu(matmul(basis.T, r)), jnp.any(basis != 0, axis=0)
 
     def orient() -> tuple[Array, Array, Array]:
         signs = jnp.sign(jnp.diag(r))
         return q * signs[None], r * signs[:, None], signs != 0
 
-    q, r, kept = jax.lax.cond(jnp.any(jnp.abs(jnp.diag(r)) <= noise), resolve, orient)
+    q, r, kept = lax.cond(jnp.any(jnp.abs(jnp.diag(r)) <= noise), resolve, orient)
     return q[:rows], r + jnp.diag(~kept).astype(r.dtype)
 
 
 @_factor.defjvp
-def _factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
-    q, r = _factor(primals[0])
+def _factor_jvp(
+    mesh: Mesh | None, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple, tuple]:
+    q, r = _factor(primals[0], mesh)
     kept = jnp.any(q != 0, axis=0)
     # With M = Qᵀ dU R⁻¹, the antisymmetric Qᵀ dQ equals M below the diagonal.
     moved = jnp.where(kept[None], solve_triangular(r, tangents[0].T, trans="T").T, 0)
@@ -73,6 +99,3 @@ def _factor_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, t
     lower = jnp.tril(inside, -1)
     upper = inside - lower + lower.T
     return (q, r), (moved - matmul(q, upper), matmul(upper, r))
-
-
-_compiled_factor = jax.jit(_factor)

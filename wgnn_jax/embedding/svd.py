@@ -1,21 +1,24 @@
 """Truncated SVD of a dense or sparse matrix, by subspace iteration (Halko et al. 2011)."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import check_count, check_values, matmul
 from wgnn_jax.embedding.orthogonal import orthogonalize
+from wgnn_jax.graph.shards import flat
 from wgnn_jax.graph.sparse import SparseMatrix, as_matrix, multiply
 
 _NARROWEST_SUBSPACE = 128
 
 
 def truncated_svd(
-    x: Any, rank: int, key: Array, *, iterations: int = 16
+    x: Any, rank: int, key: Array, *, iterations: int = 16, mesh: Mesh | None = None
 ) -> tuple[Array, Array, Array]:
     """`u, s, vt` with `x ≈ u @ diag(s) @ vt`, for the `min(rank, *x.shape)` largest `s`.
 
@@ -24,28 +27,30 @@ def truncated_svd(
     wide. Otherwise it is the best within the subspace after `iterations` steps from `key`.
 
     Signs are fixed: the entry of largest magnitude in each row of `vt` is positive. Where `x` has
-    a lower rank, the remaining factors are zero.
+    a lower rank, the remaining factors are zero. The devices of a `mesh` share out the work.
     """
     matrix = as_matrix(x)
     if len(matrix.shape) != 2 or 0 in matrix.shape:
         raise ValueError(f"x must be a matrix with rows and columns, got shape {matrix.shape}.")
     check_values("x", matrix.values if isinstance(matrix, SparseMatrix) else matrix, signed=True)
     rank = min(check_count("rank", rank), *matrix.shape)
-    return _truncated_svd(matrix, key, rank, check_count("iterations", iterations))
+    return _truncated_svd(
+        matrix, key, rank, check_count("iterations", iterations), mesh and flat(mesh)
+    )
 
 
 def nonzero_svd(
-    x: Any, rank: int, key: Array, iterations: int = 16
+    x: Any, rank: int, key: Array, iterations: int = 16, mesh: Mesh | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`truncated_svd` on the host, less the zero factors past x's own rank: they make no bins."""
-    u, s, vt = map(np.asarray, truncated_svd(x, rank, key, iterations=iterations))
+    u, s, vt = map(np.asarray, truncated_svd(x, rank, key, iterations=iterations, mesh=mesh))
     rank = max(1, int(np.count_nonzero(s)))
     return u[:, :rank], s[:rank], vt[:rank]
 
 
-@jax.jit(static_argnames=("rank", "iterations"))
+@jax.jit(static_argnames=("rank", "iterations", "mesh"))
 def _truncated_svd(
-    x: Array | SparseMatrix, key: Array, rank: int, iterations: int
+    x: Array | SparseMatrix, key: Array, rank: int, iterations: int, mesh: Mesh | None
 ) -> tuple[Array, Array, Array]:
     wide = x.shape[0] < x.shape[1]
     tall = x.T if wide else x
@@ -58,8 +63,8 @@ def _truncated_svd(
         basis = jnp.eye(tall.shape[1], dtype=x.dtype)
     else:
         start = jax.random.normal(key, (tall.shape[1], width), x.dtype)
-        basis = _dominant_subspace(tall, unit, start, iterations)
-    left, s, right = (f[..., :rank] for f in _svd(multiply(tall, basis / unit)))
+        basis = _dominant_subspace(tall, unit, start, iterations, mesh)
+    left, s, right = (f[..., :rank] for f in _svd(multiply(tall, basis / unit, mesh), mesh))
     u, v = (matmul(basis, right), left) if wide else (left, matmul(basis, right))
     # The first of the entries that tie for largest decides, so that rounding can't.
     size = jnp.abs(v)
@@ -69,24 +74,31 @@ def _truncated_svd(
 
 
 def _dominant_subspace(
-    x: Array | SparseMatrix, unit: Array, start: Array, iterations: int
+    x: Array | SparseMatrix, unit: Array, start: Array, iterations: int, mesh: Mesh | None
 ) -> Array:
     def step(loop: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
         basis, shift = loop
-        image = multiply(x.T, multiply(x, basis / unit) / unit) - shift * basis
-        following = orthogonalize(image)
+        image = multiply(x.T, multiply(x, basis / unit, mesh) / unit, mesh) - shift * basis
+        following = orthogonalize(image, mesh=mesh)
         # Shifting xᵀx by half its smallest eigenvalue in the subspace centres the unwanted ones
         # on zero, which about halves the steps needed.
         smallest = jnp.min(jnp.sum(following * image, axis=0)) + shift
         return (following, smallest / 2), None
 
-    return lax.scan(step, (orthogonalize(start), jnp.zeros((), x.dtype)), length=iterations)[0][0]
+    return lax.scan(
+        step, (orthogonalize(start, mesh=mesh), jnp.zeros((), x.dtype)), length=iterations
+    )[0][0]
 
 
-@jax.custom_jvp
-def _svd(a: Array) -> tuple[Array, Array, Array]:
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _svd(a: Array, mesh: Mesh | None) -> tuple[Array, Array, Array]:
     """`u, s, v` of a tall matrix, with zeros in place of the factors that are rounding error."""
-    u, s, vt = jnp.linalg.svd(a, full_matrices=False)
+    if mesh is None:
+        u, s, vt = jnp.linalg.svd(a, full_matrices=False)
+    else:
+        q = orthogonalize(a, mesh=mesh)
+        u, s, vt = jnp.linalg.svd(multiply(q.T, a, mesh))
+        u = multiply(q, u, mesh)
     real = s > _noise(s)
     return u * real[None], s * real, vt.T * real[None]
 
@@ -96,9 +108,11 @@ def _noise(s: Array) -> Array:
 
 
 @_svd.defjvp
-def _svd_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+def _svd_jvp(
+    mesh: Mesh | None, primals: tuple[Array], tangents: tuple[Array]
+) -> tuple[tuple, tuple]:
     """The usual derivative, less the rotations among equal singular values, which are undefined."""
-    u, s, v = _svd(primals[0])
+    u, s, v = _svd(primals[0], mesh)
 
     def reciprocal(x: Array) -> Array:
         clear = jnp.abs(x) > _noise(s)

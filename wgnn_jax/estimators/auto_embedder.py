@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import jraph
 import numpy as np
 from jax import Array
 
@@ -18,6 +17,7 @@ from wgnn_jax.estimators.presets import EmbeddingSettings
 from wgnn_jax.estimators.progress import Progress
 from wgnn_jax.estimators.scaling import ColumnScaler
 from wgnn_jax.graph.means import Diffusion, diffusion, propagate
+from wgnn_jax.graph.segments import Graph, mesh_of
 from wgnn_jax.graph.sparse import multiply
 from wgnn_jax.tasks.views import Features
 
@@ -41,7 +41,7 @@ class AutoEmbedder:
     @classmethod
     def fit(
         cls,
-        graph: jraph.GraphsTuple,
+        graph: Graph,
         attributes: Attributes,
         settings: EmbeddingSettings,
         seed: int,
@@ -53,15 +53,15 @@ class AutoEmbedder:
         means = scaled.column_means()
         own = jax.device_put(scaled.filled(means, centred=True))
         del scaled
-        _, s, vt = nonzero_svd(own, settings.rank, jax.random.key(seed), _SVD_ITERATIONS)
+        _, s, vt = nonzero_svd(
+            own, settings.rank, jax.random.key(seed), _SVD_ITERATIONS, mesh_of(graph)
+        )
         progress("Factorising", 1, 1)
         embedder = cls(settings, scaler, means, s, vt, None)
         features, centre = embedder._features(graph, attributes, own, progress)
         return dataclasses.replace(embedder, centre=centre), features
 
-    def transform(
-        self, graph: jraph.GraphsTuple, attributes: Attributes, progress: Progress
-    ) -> Features:
+    def transform(self, graph: Graph, attributes: Attributes, progress: Progress) -> Features:
         own = self.scaler.transform(attributes).filled(self.means, centred=True)
         return self._features(graph, attributes, jax.device_put(own), progress)[0]
 
@@ -72,7 +72,7 @@ class AutoEmbedder:
         )
 
     def _features(
-        self, graph: jraph.GraphsTuple, attributes: Attributes, own: Any, progress: Progress
+        self, graph: Graph, attributes: Attributes, own: Any, progress: Progress
     ) -> tuple[Features, Centre]:
         progress("Wasserstein layers", 0, 1)
         settings, (nodes, columns) = self.settings, attributes.values.shape

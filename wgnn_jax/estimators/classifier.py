@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from jax.sharding import Mesh
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -22,7 +23,7 @@ from wgnn_jax.estimators.presets import (
 )
 from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.estimators.trust import Trial
-from wgnn_jax.graph.construct import as_graph, count_nodes
+from wgnn_jax.graph.construct import count_nodes, placed
 from wgnn_jax.tasks.settings import HeadSettings
 
 _STAGES: dict[str, Any] = {"auto": (AutoEmbedder, AutoHead), "paper": (PaperEmbedder, PaperHead)}
@@ -108,8 +109,9 @@ class WGNNClassifier(BaseEstimator):
         *,
         observed: Any = None,
         progress: Progress | None = None,
+        mesh: Mesh | None = None,
     ) -> Self:
-        """Embed the graph and train the head. `graph`, `x` and `observed` are as for `embed`.
+        """Embed the graph and train the head. Other arguments are as for `embed`.
 
         Args:
             y: `[nodes]`, numbers or text, with NaN or None where the label is unknown.
@@ -117,7 +119,7 @@ class WGNNClassifier(BaseEstimator):
             val_mask: The nodes that choose settings, and are never trained on or propagated.
                 Without it, held-out training labels choose, and the head is then trained on all.
         """
-        graph, progress = as_graph(graph), progress or ignore
+        graph, progress = placed(graph, mesh), progress or ignore
         attributes = read_attributes(x, count_nodes(graph), observed)
         labels = read_labels(y, count_nodes(graph), train_mask, val_mask)
         holes, seed = attributes.missingness(), seed_of(self.random_state)
@@ -171,7 +173,7 @@ class WGNNClassifier(BaseEstimator):
             return self.probabilities_.copy()
         if graph is None or x is None:
             raise ValueError("Pass both a graph and its attributes x, or nothing at all.")
-        graph = as_graph(graph)
+        graph = placed(graph, None)
         nodes = count_nodes(graph)
         attributes = read_attributes(x, nodes, observed, self.schema_)
         labels = np.full(nodes, np.nan) if known_labels is None else known_labels

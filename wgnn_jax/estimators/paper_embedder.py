@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
-import jraph
 import numpy as np
 
 from wgnn_jax.embedding.layers import barycenter_hop, repeat
@@ -15,6 +14,7 @@ from wgnn_jax.embedding.svd import nonzero_svd
 from wgnn_jax.estimators.attributes import Attributes
 from wgnn_jax.estimators.presets import EmbeddingSettings
 from wgnn_jax.estimators.progress import Progress
+from wgnn_jax.graph.segments import Graph, mesh_of
 from wgnn_jax.graph.sparse import multiply
 from wgnn_jax.transport.costs import spectral_cost
 
@@ -30,7 +30,7 @@ class PaperEmbedder:
     @classmethod
     def fit(
         cls,
-        graph: jraph.GraphsTuple,
+        graph: Graph,
         attributes: Attributes,
         settings: EmbeddingSettings,
         seed: int,
@@ -38,14 +38,14 @@ class PaperEmbedder:
     ) -> tuple["PaperEmbedder", Embedding]:
         progress("Factorising", 0, 1)
         fill = attributes.column_means() * (settings.fill == "mean")
-        _, s, vt = nonzero_svd(attributes.filled(fill), settings.rank, jax.random.key(seed))
+        _, s, vt = nonzero_svd(
+            attributes.filled(fill), settings.rank, jax.random.key(seed), mesh=mesh_of(graph)
+        )
         progress("Factorising", 1, 1)
         embedder = cls(settings, fill, s, vt, [])
         return embedder, embedder.transform(graph, attributes, progress)
 
-    def transform(
-        self, graph: jraph.GraphsTuple, attributes: Attributes, progress: Progress
-    ) -> Embedding:
+    def transform(self, graph: Graph, attributes: Attributes, progress: Progress) -> Embedding:
         u = np.asarray(multiply(attributes.filled(self.fill), self.vt.T))
         u = np.clip(u / np.where(self.s > 0, self.s, 1), -1, 1)
         layers = paper_layers(graph, u, self.s, self.settings, self.orthogonalizers, progress)
@@ -53,7 +53,7 @@ class PaperEmbedder:
 
 
 def paper_layers(
-    graph: jraph.GraphsTuple,
+    graph: Graph,
     u: np.ndarray,
     s: np.ndarray,
     settings: EmbeddingSettings,
@@ -68,7 +68,7 @@ def paper_layers(
         progress("Wasserstein layers", layer, settings.layers)
         log_b = np.asarray(repeat(hop, u, settings.hops, traced=False))
         if layer == len(orthogonalizers):
-            orthogonalizers.append(orthogonalizer(log_b))
+            orthogonalizers.append(orthogonalizer(log_b, mesh_of(graph)))
         # Orthonormal columns lie within ±1. New nodes beyond that would grow layer by layer.
         u = np.clip(log_b @ orthogonalizers[layer], -1, 1).astype(u.dtype)
         yield u

@@ -6,10 +6,19 @@ import jax
 import jraph
 import numpy as np
 import scipy.sparse
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from wgnn_jax.arrays import check_choice, check_count, check_values
-from wgnn_jax.graph.segments import check_edges, check_endpoints, weights_of
+from wgnn_jax.graph.segments import (
+    Graph,
+    ShardedGraph,
+    check_edges,
+    check_endpoints,
+    neighborhoods,
+    shard,
+    weights_of,
+)
 
 Combine = Literal["sum", "mean", "max", "min"]
 
@@ -111,7 +120,33 @@ def as_graph(obj: Any, *, combine: Combine | None = None) -> jraph.GraphsTuple:
     )
 
 
-def count_nodes(graph: jraph.GraphsTuple) -> int:
+def shard_graph(
+    graph: Any, mesh: Mesh, *, owned: ArrayLike | None = None, self_weight: ArrayLike | None = None
+) -> ShardedGraph:
+    """The graph's neighbourhoods, dealt to the mesh's devices so that each has about as many edges.
+
+    Pass the result to the barycenters, `embed` or the classifier in place of the graph.
+
+    Args:
+        owned: Booleans for each node. With several processes, each may own some of the nodes, and
+            hold only the edges into those. None means that every process has the whole graph.
+    """
+    graph = as_graph(graph)
+    nodes, mask = count_nodes(graph), None if owned is None else np.asarray(owned)
+    if mask is not None and (mask.dtype != bool or mask.shape != (nodes,)):
+        raise ValueError(f"owned must be booleans of shape ({nodes},), one a node.")
+    segments, weights = neighborhoods(graph, nodes, self_weight=self_weight)
+    return ShardedGraph._make((*shard(segments, weights, mesh, mask), np.array([nodes], np.int32)))
+
+
+def placed(graph: Any, mesh: Mesh | None) -> Graph:
+    """The checked graph, dealt to `mesh` if there is one and it has not been."""
+    if isinstance(graph, ShardedGraph):
+        return graph
+    return as_graph(graph) if mesh is None else shard_graph(graph, mesh)
+
+
+def count_nodes(graph: Graph) -> int:
     return int(np.sum(np.asarray(graph.n_node)))
 
 

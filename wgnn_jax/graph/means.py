@@ -1,16 +1,17 @@
 """The one diffusion: weighted means over the same neighbourhoods as `neighbor_barycenters`."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import jraph
 import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import namespace
-from wgnn_jax.graph.segments import neighborhoods
+from wgnn_jax.graph.segments import Graph, Segments, neighborhoods
+from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.sparse import SparseMatrix
 
 _FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
@@ -19,28 +20,39 @@ _FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
 class Diffusion(NamedTuple):
     """`root * (means @ (x / root))` is the symmetrically normalised step, which damps hubs."""
 
-    means: SparseMatrix  # row i holds the weights of node i's neighbourhood, which sum to 1
+    means: Any  # a SparseMatrix, or Shards of one: row i has node i's weights, which sum to 1
     root: Array  # [nodes, 1]: the square root of each neighbourhood's size
 
 
-def diffusion(graph: jraph.GraphsTuple, num_nodes: int) -> Diffusion:
+def diffusion(graph: Graph, num_nodes: int) -> Diffusion:
     segments, weights = neighborhoods(graph, num_nodes)
-    xp = namespace(segments, weights)
+    if isinstance(segments, Shards):
+        return _sharded(segments, weights)
+    return jax.device_put(_of_segments(segments, weights, num_nodes))
+
+
+@jax.jit
+def _sharded(shards: Shards, weights: Array | None) -> Diffusion:
+    parts = jax.vmap(lambda *own: _of_segments(*own, len(shards.place)))(shards.parts, weights)
+    root = dataclasses.replace(shards, parts=parts.root).apply(lambda root: root)
+    return Diffusion(dataclasses.replace(shards, parts=parts.means), root)
+
+
+def _of_segments(segments: Segments, weights: Any, num_nodes: int) -> Diffusion:
+    xp, count = namespace(segments, weights), len(segments.starts) - 1
     starts, columns = xp.asarray(segments.starts), xp.asarray(segments.rows)
     rows = xp.searchsorted(starts[1:], xp.arange(len(columns)), side="right")
     weights = xp.ones(len(rows)) if weights is None else xp.asarray(weights)
-    weights, rows = weights * (rows < num_nodes), xp.minimum(rows, num_nodes - 1)
-    length = {} if xp is np else {"length": num_nodes}
-    total, size = (
-        xp.bincount(rows, w, num_nodes, **length) for w in (weights, 1.0 * (weights > 0))
-    )
+    weights, rows = weights * (rows < count), xp.minimum(rows, count - 1)
+    length = {} if xp is np else {"length": count}
+    total, size = (xp.bincount(rows, w, count, **length) for w in (weights, 1.0 * (weights > 0)))
     values = weights / xp.where(total > 0, total, 1)[rows]
-    no_terms: Any = np.zeros((num_nodes, 0))
-    means = SparseMatrix(rows.astype(np.int32), columns, values, no_terms, no_terms)
-    return jax.device_put(Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None]))
+    no_terms = (xp.zeros((side, 0)) for side in (count, num_nodes))
+    means = SparseMatrix(rows.astype(np.int32), columns, values, *no_terms)
+    return Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None])
 
 
-def neighbor_means(graph: jraph.GraphsTuple, x: Array) -> Array:
+def neighbor_means(graph: Graph, x: Array) -> Array:
     return diffusion(graph, len(x)).means @ x
 
 

@@ -1,16 +1,18 @@
 """Groups of rows, sorted so that each group's members are adjacent."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import jraph
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import check_count, check_values, is_traced, namespace
+from wgnn_jax.graph.shards import Shards, across_hosts, deal, flat
 
 # Known segment sizes are rounded up to this or to a power of two, so that graphs of one shape
 # share a compiled program.
@@ -25,6 +27,39 @@ class Segments:
     rows: Array  # [members]
     starts: Array  # [segments + 1]
     longest: int = dataclasses.field(metadata={"static": True})  # no segment is larger
+
+
+class ShardedGraph(NamedTuple):
+    """A graph's neighbourhoods, dealt to a mesh. It stands for the graph, also under `jit`."""
+
+    segments: Shards
+    weights: Array | None
+    n_node: Array
+
+
+Graph: TypeAlias = jraph.GraphsTuple | ShardedGraph
+
+
+def shard(
+    segments: Segments, weights: Any, mesh: Mesh, owned: np.ndarray | None = None
+) -> tuple[Shards, Any]:
+    """The segments and their weights, with a first axis over the mesh's devices."""
+    if is_traced(segments):
+        raise TypeError(
+            "Work is dealt to a mesh before tracing. Close over the graph or the segment ids, or "
+            "pass shard_graph(graph, mesh) as the traced argument."
+        )
+    mesh, longest = flat(mesh), segments.longest
+    if owned is not None:
+        longest, weighted = across_hosts([longest, weights is not None]).max(axis=0).tolist()
+        weights = np.ones(len(segments.rows)) if weighted and weights is None else weights
+    members = segments.rows, weights
+    (starts, (rows, weights)), place = deal(np.asarray(segments.starts), members, mesh, owned)
+    return Shards(Segments(rows, starts, min(longest, rows.shape[1])), place, mesh), weights
+
+
+def mesh_of(graph: Any) -> Mesh | None:
+    return graph.segments.mesh if isinstance(graph, ShardedGraph) else None
 
 
 def group(
@@ -49,13 +84,25 @@ def group(
 
 
 def neighborhoods(
-    graph: jraph.GraphsTuple,
+    graph: Graph,
     num_nodes: int,
     edge_weights: ArrayLike | None = None,
     self_weight: ArrayLike | None = None,
     max_degree: int | None = None,
-) -> tuple[Segments, Array | None]:
-    """Each node's incoming edges plus the node itself, once, with their weights if any."""
+    mesh: Mesh | None = None,
+) -> tuple[Any, Array | None]:
+    """Each node's incoming edges plus the node itself, once, with their weights if any.
+
+    They are `Segments`; or `Shards` of those, with a mesh or a sharded graph.
+    """
+    if isinstance(graph, ShardedGraph):
+        if edge_weights is not None or self_weight is not None:
+            raise ValueError("A sharded graph has its weights: give them to shard_graph.")
+        if len(graph.segments.place) != num_nodes:
+            raise ValueError(f"The graph has {len(graph.segments.place)} nodes, not {num_nodes}.")
+        return graph.segments, graph.weights
+    if mesh is not None:
+        return shard(*neighborhoods(graph, num_nodes, edge_weights, self_weight), mesh)
     check_edges(graph, num_nodes)
     xp = namespace(graph.senders, graph.receivers)
     senders, receivers = xp.asarray(graph.senders), xp.asarray(graph.receivers)

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import as_float, matmul, on_cpu
+from wgnn_jax.graph.shards import AXIS, over_mesh, padded
 
 
 @jax.tree_util.register_dataclass
@@ -72,6 +74,22 @@ def as_matrix(x: Any) -> Array | SparseMatrix:
     return SparseMatrix.of(x) if hasattr(x, "todense") else as_float(x)
 
 
-@jax.jit
-def multiply(a: Any, x: Any) -> Array:
-    return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
+@jax.jit(static_argnames="mesh")
+def multiply(a: Any, x: Any, mesh: Mesh | None = None) -> Array:
+    """With a mesh, its devices share out the entries of `a`, or its longer side."""
+    if mesh is None:
+        return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
+    if isinstance(a, SparseMatrix):
+
+        def part(entries: tuple[Array, Array, Array], left: Array, right: Array, x: Array) -> Array:
+            return lax.psum(SparseMatrix(*entries, left / mesh.size, right) @ x, AXIS)
+
+        entries = [padded(column, mesh) for column in (a.rows, a.columns, a.values)]
+        return over_mesh(part, mesh, entries, a.left, a.right, x)
+    if a.shape[0] < a.shape[1]:
+        both = padded(a.T, mesh), padded(x, mesh)
+        return over_mesh(lambda own: lax.psum(matmul(own[0].T, own[1]), AXIS), mesh, both)
+    rows = over_mesh(
+        lambda a, x: lax.all_gather(matmul(a, x), AXIS, tiled=True), mesh, padded(a, mesh), x
+    )
+    return rows[: len(a)]

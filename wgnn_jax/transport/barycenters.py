@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import jraph
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
-from wgnn_jax.graph.segments import Segments, group, neighborhoods
+from wgnn_jax.graph.segments import Graph, Segments, group, neighborhoods, shard
 from wgnn_jax.transport.costs import Cost, log_gibbs, read_cost
 from wgnn_jax.transport.iteration import Method, Outcome
 from wgnn_jax.transport.solver import solve
@@ -45,6 +45,7 @@ def segment_barycenters(
     *,
     debiased: bool = False,
     tile_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Barycenters:
     """The barycenter of each segment's histograms. Works under `jit`, `vmap` and `grad`.
 
@@ -63,6 +64,7 @@ def segment_barycenters(
             Zero runs exactly `max_iterations` plain steps from v = 1.
         debiased: Remove the entropy's blur (Janati et al. 2020). Needs a symmetric cost.
         tile_size: Members solved together. It changes time and memory, not results.
+        mesh: Its devices share out the segments, whose ids must then not be traced.
 
     >>> from wgnn_jax import line_cost
     >>> peaks = jnp.eye(5)[jnp.array([0, 4])]
@@ -85,14 +87,16 @@ def segment_barycenters(
         if value is not None and not is_traced(value, ids):
             real = (ids >= 0) & (ids < num_segments)  # Padding may hold anything.
             check_values(name, np.where(real, np.asarray(value).T, 0).T)
-    grouped = group(ids, num_segments, np.arange(members), weights)
+    grouped: tuple[Any, Any] = group(ids, num_segments, np.arange(members), weights)
+    if mesh is not None and members and num_segments:
+        grouped = shard(*grouped, mesh)
     return _barycenters(
         histograms, *grouped, cost, epsilon, max_iterations, tolerance, debiased, tile_size
     )
 
 
 def neighbor_barycenters(
-    graph: jraph.GraphsTuple,
+    graph: Graph,
     histograms: ArrayLike,
     cost: Cost,
     epsilon: ArrayLike | None = None,
@@ -104,6 +108,7 @@ def neighbor_barycenters(
     debiased: bool = False,
     max_degree: int | None = None,
     tile_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Barycenters:
     """For each node, the barycenter of its own histogram and those of its incoming edges.
 
@@ -120,7 +125,7 @@ def neighbor_barycenters(
     """
     num_nodes = count_rows(histograms)
     check_values("histograms", histograms)
-    grouped = neighborhoods(graph, num_nodes, edge_weights, self_weight, max_degree)
+    grouped = neighborhoods(graph, num_nodes, edge_weights, self_weight, max_degree, mesh)
     return _barycenters(
         histograms, *grouped, cost, epsilon, max_iterations, tolerance, debiased, tile_size
     )

@@ -20,6 +20,7 @@ from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import is_traced
 from wgnn_jax.graph.segments import Segments
+from wgnn_jax.graph.shards import Shards
 from wgnn_jax.transport import passes, schedule
 from wgnn_jax.transport.iteration import Method, Outcome
 from wgnn_jax.transport.passes import Inputs, Problem
@@ -29,7 +30,7 @@ from wgnn_jax.transport.schedule import Settings, Solution
 
 def solve(
     log_p: Array,
-    segments: Segments,
+    segments: Segments | Shards,
     weights: Array | None,
     log_kernel: Array,
     tolerance: ArrayLike,
@@ -37,6 +38,8 @@ def solve(
     tile_size: int | None = None,
 ) -> Outcome:
     """Each segment's barycenter of the normalised rows of `exp(log_p)`, as normalised logs."""
+    if isinstance(segments, Shards):
+        return _solve_shards(log_p, segments, weights, log_kernel, tolerance, method, tile_size)
     count, bins, dtype = len(segments.starts) - 1, log_kernel.shape[1], log_p.dtype
     if count == 0 or len(segments.rows) == 0:
         uniform = jnp.full((count, bins), -np.log(bins), dtype)
@@ -44,6 +47,17 @@ def solve(
     settings = Settings(method, suits_blocks(log_kernel.shape, len(segments.rows)), tile_size)
     inputs, target = _prepare(settings, Inputs(log_p, weights, log_kernel), tolerance)
     return _conclude(settings, _solve(settings, inputs, Problem(segments, target)))
+
+
+@jax.jit(static_argnums=(5, 6))
+def _solve_shards(
+    log_p: Array, shards: Shards, weights: Any, log_kernel: Array, tolerance: Any, *static: Any
+) -> Outcome:
+    def on_device(own: tuple[Segments, Any], log_p: Array, *shared: Any) -> Outcome:
+        return solve(log_p, *own, *shared, *static)
+
+    both = dataclasses.replace(shards, parts=(shards.parts, weights))
+    return both.apply(on_device, log_p, log_kernel, tolerance)
 
 
 @jax.jit(static_argnums=0)

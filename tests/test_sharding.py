@@ -1,0 +1,58 @@
+"""Meshes of virtual devices, in one process and in two over loopback."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import wgnn_jax as wg
+
+SCRIPT = Path(__file__).with_name("on_a_mesh.py")
+# A proxy would be sent the traffic between the two processes.
+ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
+ENVIRONMENT["PYTHONPATH"] = str(SCRIPT.parents[1])
+
+
+def run(*commands):
+    """Each process's exit status and errors."""
+    options = {"env": ENVIRONMENT, "stderr": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen([sys.executable, SCRIPT, *c], **options) for c in commands]
+    try:
+        errors = [process.communicate(timeout=400)[1] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [process.returncode for process in processes], "\n".join(errors)
+
+
+def two_processes(mode, folder):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    return run(*([mode, port, index, folder] for index in "01"))
+
+
+def test_four_devices_equal_one():
+    statuses, errors = run(["devices"])
+    assert statuses == [0], errors
+
+
+def test_two_processes_with_half_the_edges_each_equal_one(tmp_path):
+    statuses, errors = two_processes("hosts", tmp_path)
+    assert statuses == [0, 0], errors
+
+
+def test_when_a_process_dies_the_other_fails_and_writes_nothing(tmp_path):
+    (survivor, dead), errors = two_processes("death", tmp_path)
+    assert (survivor != 0, dead) == (True, 9), errors
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_traced_graph_must_be_sharded_first():
+    graph, mesh = wg.make_graph([0], [1]), jax.make_mesh((1,), ("a",))
+    with pytest.raises(TypeError, match="shard_graph"):
+        jax.jit(lambda g: wg.neighbor_barycenters(g, np.eye(2), wg.line_cost(2), mesh=mesh))(graph)
