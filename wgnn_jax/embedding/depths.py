@@ -55,9 +55,10 @@ def at_depths(hop: jax.tree_util.Partial, u: Array, depths: tuple[int, ...]) -> 
         log_b = hop(jnp.pad(u, ((0, 0), (0, 1))))
         return log_b[:, :-1] - log_b[:, -1:]
 
-    sums = running_sums(with_reference, u, depths)
-    # A row of rounding errors has no direction.
-    return unit_rows(jnp.where(jnp.abs(sums).max(axis=-1, keepdims=True) > 1e-5, sums, 0))
+    def direction(x: Array) -> Array:  # A row of rounding errors has none.
+        return unit_rows(jnp.where(jnp.abs(x).max(axis=-1, keepdims=True) > 1e-5, x, 0))
+
+    return running_sums(with_reference, u, depths, direction)
 
 
 def one_step_hop(graph: Diffusion, cost: np.ndarray, epsilon: float) -> jax.tree_util.Partial:

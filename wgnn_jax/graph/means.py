@@ -73,8 +73,13 @@ def propagate(means: SparseMatrix, known: Array, missing: Array) -> Array:
     return lax.while_loop(lambda loop: loop[2] & (loop[1] < _FILL_STEPS), step, start)[0]
 
 
-def running_sums(hop: Callable[[Array], Array], x: Array, depths: tuple[int, ...]) -> Array:
-    """`[depths, nodes, k]`: for each depth t, the mean of x after 1 to t hops, plus x / 2t.
+def running_sums(
+    hop: Callable[[Array], Array],
+    x: Array,
+    depths: tuple[int, ...],
+    finish: Callable[[Array], Array] = lambda x: x,
+) -> Array:
+    """`[depths, nodes, k]`: for each depth t, `finish` of the mean of x after 1 to t hops + x / 2t.
 
     Depth 0 gives x / 2. One compiled hop serves every depth.
     """
@@ -86,6 +91,6 @@ def running_sums(hop: Callable[[Array], Array], x: Array, depths: tuple[int, ...
 
     def stretch(state: tuple[Array, Array], span: tuple[Array, Array]) -> tuple[tuple, Array]:
         state = lax.fori_loop(*span, step, state)
-        return state, state[1] / jnp.maximum(span[1], 1).astype(x.dtype)
+        return state, finish(state[1] / jnp.maximum(span[1], 1).astype(x.dtype))
 
     return lax.scan(stretch, (x, x / 2), (jnp.asarray((0, *depths[:-1])), ends))[1]

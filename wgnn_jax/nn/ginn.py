@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import jraph
 from jax import Array
+from jax.scipy.special import logit
 
 from wgnn_jax.arrays import as_float
 from wgnn_jax.graph.means import Diffusion, diffusion
@@ -51,7 +52,8 @@ class GINN(nn.Module):
             logits += dense("skip", near, x.shape[1])
         if self.global_term:
             logits += dense("global", means[None], x.shape[1])
-        return logits
+        # Biases start at the columns' means, which Adam would take thousands of steps to reach.
+        return logits + logit(jnp.clip(means, 0.01, 0.99))[None]
 
 
 class ImputingClassifier(nn.Module):

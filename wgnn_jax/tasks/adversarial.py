@@ -72,7 +72,7 @@ def batches(logits: Array, x: Array, key: Array) -> tuple[Array, Array]:
 
 def adversarial_loss(critic_params: Any, logits: Array, x: Array, key: Array) -> Array:
     scores: Any = critic(x.shape[1]).apply(critic_params, batches(logits, x, key)[1])
-    return -scores.mean()
+    return -scores.sum()
 
 
 def _train_critic(state: tuple, logits: Array, x: Array, key: Array) -> tuple:
@@ -101,7 +101,8 @@ def fit_autoencoder(settings: ImputationSettings, table: Table, held: Array, key
     def loss(params: Any, rival: Any, key: Array) -> tuple[Array, Any]:
         keys = jax.random.split(key, 3)
         logits = reconstruct(settings, params, table, keys[0], training=True)
-        total = reconstruction_loss(logits, x, table)
+        # Both terms are sums. Beside a mean over cells, the critic's would be all that counts.
+        total = reconstruction_loss(logits, x, table) * jnp.sum(~jnp.isnan(x))
         if not settings.critic:
             return total, rival
         rival = _train_critic(rival, jax.lax.stop_gradient(logits), x, keys[1])
