@@ -2,6 +2,7 @@ import os
 
 # Most of the tests' time is compilation, for problems too small to need fast code.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ["MPLBACKEND"] = "agg"
 
 import jax
 import numpy as np

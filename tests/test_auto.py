@@ -121,3 +121,11 @@ def test_new_tables_are_read_by_column_name_and_may_hold_new_categories(rng):
     np.testing.assert_array_equal(
         model.predict_proba(graph, new[["city", "a"]]), model.predict_proba(graph, holed)
     )
+
+
+def test_the_mean_over_a_hub_of_a_million_keeps_float32_precision(rng):
+    graph = wg.make_graph(np.arange(1, 10**6 + 1), np.zeros(10**6, int))
+    x = np.stack([np.ones(10**6 + 1), rng.random(10**6 + 1)], axis=1)
+    found = diffusion(graph, len(x)).means @ jnp.asarray(x)
+    np.testing.assert_allclose(found[0], x.mean(axis=0), atol=1e-4)
+    np.testing.assert_allclose(found[1:], (x[0] + x[1:]) / 2, atol=1e-6)

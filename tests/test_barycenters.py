@@ -124,7 +124,7 @@ def test_fast_exp_and_log_are_right_to_rounding():
 
 
 def test_a_hub_keeps_float32_precision(rng):
-    histograms, copies = random_histograms(rng, 4, 8), 50_000
+    histograms, copies = random_histograms(rng, 4, 8), 250_000
     members = np.repeat(histograms, copies, axis=0)
     ids = np.concatenate([np.zeros(len(members), int), [1, 1]])
     weights = np.concatenate([np.repeat([0.1, 0.7, 0.3, 0.9], copies), [1, 1]])

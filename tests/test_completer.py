@@ -40,7 +40,7 @@ def test_grams_are_the_sums_of_outer_products(rng):
     table, weights = (jnp.asarray(rng.random(shape), "f") for shape in ((7, 3), 7))
     z = table[others] + np.outer(values, [0, 0, 1])
     counted = (owners == np.arange(6)[:, None]) * weights[others] * ~later
-    found = Chunks.of(owners, others, values, later).grams(6, table, weights, 0)
+    found = Chunks.of(owners, 6, others, values, later).grams(6, table, weights, 0)
     np.testing.assert_allclose(found, np.einsum("on,na,nb->oab", counted, z, z), atol=1e-4)
 
 

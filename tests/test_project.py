@@ -29,6 +29,16 @@ def test_imports_point_down_the_layers():
                 assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(layer), path
 
 
+def test_the_core_imports_no_tables_or_files():
+    core = [path for path in SOURCES if path.parent.name in LAYERS[: LAYERS.index("estimators")]]
+    found = [
+        p
+        for p in core
+        if re.search(r"(import|from) (pandas|pathlib|sklearn)", p.read_text("utf-8"))
+    ]
+    assert (len(core) > 20, found) == (True, [])
+
+
 @pytest.mark.parametrize(
     "path", [p for p in SOURCES if b">>>" in p.read_bytes()], ids=lambda p: p.stem
 )
@@ -48,7 +58,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("notebo
 
 
 @pytest.mark.parametrize("path", [p for p in PAGES if examples(p)], ids=lambda p: p.name)
-def test_examples_run(path):
+def test_examples_run(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
     names = {}
     for example in examples(path):
         exec(example, names)

@@ -84,7 +84,7 @@ def _sides(
         if neighbours is not None:
             features = _borrowed(features, neighbours, counts > 0)
         arrays = (x.astype(z.dtype) for x in (stages, features, groups))
-        chunks = Chunks.of(ends[i], ends[1 - i], z, held)
+        chunks = Chunks.of(ends[i], len(counts), ends[1 - i], z, held)
         sides.append(jax.device_put(gibbs.Side._make((chunks, *arrays, neighbours))))
     return tuple(sides)
 
@@ -122,9 +122,11 @@ def _orthogonal(blocks: list[np.ndarray], rated: np.ndarray) -> tuple[np.ndarray
     done, groups = np.empty((len(rated), 0)), np.empty(0, int)
     for block in blocks:
         basis = done[rated]
-        block = block - done @ (basis.T @ block[rated] / np.sum(basis**2, axis=0)[:, None])
+        block = block - done @ (
+            basis.T @ block[rated] / (np.sum(basis**2, axis=0)[:, None] + 1e-30)
+        )
         power, axes = np.linalg.eigh(block[rated].T @ block[rated] / rated.sum())
-        axes = axes[:, power > 1e-6][:, ::-1]
+        axes = (axes * (power > 1e-6))[:, ::-1]
         within = np.log2(1 + np.arange(axes.shape[1]) / 4).astype(int)
         groups = np.concatenate([groups, groups.max(initial=-1) + 1 + within])
         done = np.hstack([done, block @ axes])

@@ -15,16 +15,22 @@ class Chunks(NamedTuple):
     others: Array  # [tiles, chunks, length]: the other end of each rating
     values: Array  # [tiles, chunks, length]
     stages: Array  # [tiles, chunks, length]: the stage from which a rating counts
+    used: Array  # tiles; there is room for any spread of so many ratings, so shapes don't vary
 
     @classmethod
     def of(
-        cls, owners: np.ndarray, others: np.ndarray, values: np.ndarray, stages: np.ndarray
+        cls,
+        owners: np.ndarray,
+        count: int,
+        others: np.ndarray,
+        values: np.ndarray,
+        stages: np.ndarray,
     ) -> "Chunks":
         order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
-        length = 16 if len(owners) < 24 * np.count_nonzero(sizes) else 32
-        counts = -(-sizes // length)
-        tile = min(int(counts.sum()), 256 if on_cpu() else 2**16)
-        total = round_up(int(counts.sum()), tile)
+        length = 16 if len(owners) < 24 * count else 32
+        counts, most = -(-sizes // length), len(owners) // length + min(count, len(owners))
+        tile = min(most, 256 if on_cpu() else 2**16)
+        total = round_up(most, tile)
         shift = (length * (np.cumsum(counts) - counts) - (np.cumsum(sizes) - sizes))[owners[order]]
         slots = np.arange(len(owners)) + shift
 
@@ -40,7 +46,9 @@ class Chunks(NamedTuple):
             spread(values, 0),
             spread(stages.astype("i1"), 127),
         )
-        return jax.device_put(cls._make((chunk_owners.reshape(-1, tile), *laid)))
+        return jax.device_put(
+            cls._make((chunk_owners.reshape(-1, tile), *laid, -(-counts.sum() // tile)))
+        )
 
     def grams(self, count: int, table: Array, weights: Array, stage: Array) -> Array:
         """`[count, k, k]`: for each owner, the sum of `weights[other] * z zᵀ` over its ratings.
@@ -50,11 +58,12 @@ class Chunks(NamedTuple):
         last = (jnp.arange(table.shape[1]) == table.shape[1] - 1).astype(table.dtype)
         roots = jnp.sqrt(weights)
 
-        def add(total: Array, tile: "Chunks") -> tuple[Array, None]:
+        def add(index: Array, total: Array) -> Array:
+            tile = Chunks._make((*(x[index] for x in self[:-1]), None))
             z, root = (x.at[tile.others].get(mode="promise_in_bounds") for x in (table, roots))
             z = (z + tile.values[..., None] * last) * (root * (tile.stages <= stage))[..., None]
-            return total.at[tile.owners].add(
-                jnp.einsum("cla,clb->cab", z, z, precision="highest")
-            ), None
+            return total.at[tile.owners].add(jnp.einsum("cla,clb->cab", z, z, precision="highest"))
 
-        return lax.scan(add, jnp.zeros((count, *2 * table.shape[1:]), table.dtype), self)[0]
+        return lax.fori_loop(
+            0, self.used, add, jnp.zeros((count, *2 * table.shape[1:]), table.dtype)
+        )

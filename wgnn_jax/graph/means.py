@@ -15,6 +15,7 @@ from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.sparse import SparseMatrix
 
 _FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
+_PIECE = 1024
 
 
 class Diffusion(NamedTuple):
@@ -47,9 +48,18 @@ def _of_segments(segments: Segments, weights: Any, num_nodes: int) -> Diffusion:
     length = {} if xp is np else {"length": count}
     total, size = (xp.bincount(rows, w, count, **length) for w in (weights, 1.0 * (weights > 0)))
     values = weights / xp.where(total > 0, total, 1)[rows]
-    no_terms = (xp.zeros((side, 0)) for side in (count, num_nodes))
-    means = SparseMatrix(rows.astype(np.int32), columns, values, *no_terms)
+    left, right = (xp.zeros((side, 0)) for side in (count, num_nodes))
+    pieces = _pieces(xp, rows, starts) if segments.longest > _PIECE else None
+    means = SparseMatrix(rows.astype(np.int32), columns, values, left, right, pieces)
     return Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None])
+
+
+def _pieces(xp: Any, rows: Any, starts: Any) -> tuple[Array, Array]:
+    """Each stretch of `_PIECE` entries that lies within one row is a piece."""
+    stretch = xp.arange(len(rows)) // _PIECE
+    whole = (starts[rows] <= stretch * _PIECE) & ((stretch + 1) * _PIECE <= starts[rows + 1])
+    targets = xp.where(whole, len(starts) - 1 + stretch, rows)
+    return targets.astype(np.int32), rows[::_PIECE].astype(np.int32)
 
 
 def neighbor_means(graph: Graph, x: Array) -> Array:

@@ -24,6 +24,9 @@ class SparseMatrix:
     values: Array
     left: Array  # [rows, terms]
     right: Array  # [columns, terms]
+    # A long running sum drifts in float32, so long rows may be summed in pieces. These are each
+    # entry's row, or its piece counted on from the last row; and each piece's row.
+    pieces: tuple[Array, Array] | None = None
 
     @classmethod
     def of(cls, matrix: Any) -> "SparseMatrix":
@@ -56,15 +59,18 @@ class SparseMatrix:
         """Entries go a chunk at a time, so that their rows of `x` stay in cache."""
         chunk = max(1, min(len(self.values), (2**16 if on_cpu() else 2**25) // x.shape[1]))
         padding = (0, -len(self.values) % chunk)
+        targets, owners = self.pieces or (self.rows, self.rows[:0])
         entries = [
-            jnp.pad(a, padding).reshape(-1, chunk) for a in (self.rows, self.columns, self.values)
+            jnp.pad(a, padding).reshape(-1, chunk) for a in (targets, self.columns, self.values)
         ]
 
         def add(total: Array, entries: list[Array]) -> tuple[Array, None]:
             rows, columns, values = entries
             return total.at[rows].add(values[:, None] * x.at[columns].get(mode="clip")), None
 
-        return lax.scan(add, matmul(self.left, matmul(self.right.T, x)), entries)[0]
+        start = jnp.pad(matmul(self.left, matmul(self.right.T, x)), ((0, len(owners)), (0, 0)))
+        total, count = lax.scan(add, start, entries)[0], self.shape[0]
+        return total[:count].at[owners].add(total[count:]) if self.pieces else total
 
 
 def as_matrix(x: Any) -> Array | SparseMatrix:
