@@ -19,6 +19,8 @@ LAYERS = ["arrays", "graph", "transport", "embedding", "nn", "tasks", "estimator
 def test_every_public_name_loads():
     assert all(getattr(wg, name) is not None for name in wg.__all__)
     assert not hasattr(wg, "nothing")
+    listed = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in wg.__all__ if f"`{name}" not in listed] == []
 
 
 def test_imports_point_down_the_layers():
