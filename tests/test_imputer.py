@@ -110,6 +110,7 @@ def test_a_new_row_may_hold_an_unseen_category_or_nothing(imputer, holed):
     filled = imputer.transform(new).iloc[0]
     assert (filled["city"], filled["size"] in "sml") == ("Lima", True)
     assert 150 < filled["height"] < 190
+    assert (filled["born"].year, type(filled["flag"])) == (2024, bool)
 
 
 @pytest.mark.parametrize("preset", ["auto", "paper"])

@@ -22,6 +22,7 @@ _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", 
 _DATES, _DURATIONS = ("datetime64", "datetime", "date"), ("timedelta64", "timedelta")
 _ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
 _DAY = 86_400.0
+_LARGEST = 1e100  # Squares must stay finite.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +34,11 @@ class Column:
     low: float = 0.0
     high: float = 0.0
     step: float = 0.0  # every value seen is a multiple of this; dates count in seconds
-    dates: bool = False
+    content: str = ""  # of a numerical column, as pandas infers it
+
+    @property
+    def dates(self) -> bool:
+        return self.content in _DATES
 
     @property
     def width(self) -> int:
@@ -59,11 +64,11 @@ class Column:
         if self.kind == "categorical":
             values: Any = np.fromiter(self.categories, object)[numbers[holes].astype(int)]
         else:
-            values = _like(cells, numbers[holes])
+            values = _like(cells, self.content, numbers[holes])
         values = pd.Series(values).infer_objects()
         if isinstance(cells.dtype, pd.CategoricalDtype):
             filled = filled.cat.add_categories(values[~values.isin(cells.cat.categories)].unique())
-        elif holes.size == len(cells) and cells.dtype == float and self.kind == "categorical":
+        elif holes.size == len(cells) and cells.dtype == float and values.dtype.kind not in "iuf":
             filled = filled.astype(object)  # pandas makes floats of a column of holes alone.
         filled.iloc[holes] = values.astype(filled.dtype).array
         return filled
@@ -159,7 +164,7 @@ def _describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
         if find_ids and kind is None and step and content in _NUMBERS and _are_ids(cells, numbers):
             return Column(name, "unmodelled", "ids")
         limits = float(numbers.min()), float(numbers.max())
-        return Column(name, "numerical", "", (), *limits, step, content in _DATES)
+        return Column(name, "numerical", "", (), *limits, step, content)
     if not all(map(types.is_hashable, seen.head(100))):
         return Column(name, "unmodelled", "neither numbers nor text")
     values = sorted(seen.astype(object).unique(), key=str)
@@ -189,15 +194,18 @@ def _numbers(cells: pd.Series) -> np.ndarray:
         numbers = cells.astype("Float64").to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"Column {cells.name!r} must hold numbers: {error}") from error
-    if np.isinf(numbers).any():
-        row = cells.index[np.isinf(numbers).argmax()]
-        raise ValueError(f"Column {cells.name!r} is infinite at row {row}; a hole must be NaN.")
+    if (excessive := np.abs(numbers) > _LARGEST).any():
+        raise ValueError(
+            f"Column {cells.name!r} is infinite or beyond ±{_LARGEST:g} at row "
+            f"{cells.index[excessive.argmax()]}; a hole must be NaN."
+        )
     return numbers
 
 
-def _like(cells: pd.Series, numbers: np.ndarray) -> Any:
-    """The inverse of `_numbers`, in the type that `cells` holds."""
-    content = types.infer_dtype(cells)
+def _like(cells: pd.Series, fitted: str, numbers: np.ndarray) -> Any:
+    """The inverse of `_numbers`, in the type that `cells` holds, or else held when `fitted`."""
+    untyped = cells.isna().all() and cells.dtype in (float, object)
+    content = fitted if untyped else types.infer_dtype(cells)
     if content in _DATES + _DURATIONS:
         elapsed = np.round(1e6 * numbers).astype("timedelta64[us]")
         if content in _DURATIONS:

@@ -48,6 +48,8 @@ def fill_attributes(
     """
     graph = as_graph(graph)
     nodes, table = count_nodes(graph), None
+    if columns is not None and len(columns) == 0:
+        raise ValueError("columns is empty. Pass None to fill them all.")
     if not hasattr(x, "todense") and not isinstance(x, pd.DataFrame):
         x = np.asarray(x)
     if isinstance(x, pd.DataFrame) or x.dtype.kind not in "biuf":

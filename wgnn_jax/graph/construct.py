@@ -121,7 +121,7 @@ def as_graph(obj: Any, *, combine: Combine | None = None) -> jraph.GraphsTuple:
 
 
 def shard_graph(
-    graph: Any, mesh: Mesh, *, owned: ArrayLike | None = None, self_weight: ArrayLike | None = None
+    graph: Any, mesh: Mesh, *, owned: ArrayLike | None = None, self_weight: Any = None
 ) -> ShardedGraph:
     """The graph's neighbourhoods, dealt to the mesh's devices so that each has about as many edges.
 

@@ -34,7 +34,7 @@ def diffusion(graph: Graph, num_nodes: int) -> Diffusion:
 
 @jax.jit
 def _sharded(shards: Shards, weights: Array | None) -> Diffusion:
-    parts = jax.vmap(lambda *own: _of_segments(*own, len(shards.place)))(shards.parts, weights)
+    parts = jax.vmap(lambda own, w: _of_segments(own, w, len(shards.place)))(shards.parts, weights)
     root = dataclasses.replace(shards, parts=parts.root).apply(lambda root: root)
     return Diffusion(dataclasses.replace(shards, parts=parts.means), root)
 

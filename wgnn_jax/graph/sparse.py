@@ -41,7 +41,8 @@ class SparseMatrix:
             rows, columns = matrix.indices.T
         values = as_float(matrix.data)
         left, right = (np.zeros((size, 0), values.dtype) for size in matrix.shape)
-        return cls(*map(jnp.asarray, (rows, columns, values, left, right)))
+        arrays: Any = map(jnp.asarray, (rows, columns, values, left, right))
+        return cls(*arrays)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -118,6 +118,8 @@ def _encode(x: Any, arrays: dict[str, np.ndarray]) -> Any:
         else:
             fields = vars(x) if isinstance(x, BaseEstimator) else x._asdict()
         return ["class", name, _encode({k: v for k, v in fields.items() if k[0] != "_"}, arrays)]
+    if isinstance(x, pd.Interval):
+        return ["interval", *each((x.left, x.right, x.closed))]
     if isinstance(x, Mapping):
         return ["dict", each(x), each(x.values())]
     if isinstance(x, list | tuple):
@@ -147,6 +149,8 @@ def _decode(x: Any, arrays: dict[str, np.ndarray]) -> Any:
                 return kind(**_decode(fields, arrays))
             vars(model := kind()).update(_decode(fields, arrays))
             return model
+        case ["interval", *parts]:
+            return pd.Interval(*each(parts))
         case ["dict", keys, values]:
             return dict(zip(each(keys), each(values), strict=True))
         case ["list" | "tuple" as tag, items]:
