@@ -1,5 +1,8 @@
 """Graphs over a table's rows. Distances are found a block at a time, never for all pairs."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import jraph
@@ -7,17 +10,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, check_count, check_values, matmul
+from wgnn_jax.arrays import as_float, check_count, check_values, matmul, on_cpu
 from wgnn_jax.graph.construct import make_graph
 
 FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 3, 32
-_KEPT_SHARE, _BLOCK_CELLS = 1 - 0.9772, 2**21
+_KEPT_SHARE = 1 - 0.9772
 
 
 def nearest(queries: Array, weights: Array, anchors: Array, count: int) -> Array:
     """`[queries, count]`, nearest first, by squared distances in which each cell has a weight."""
     sides = jnp.hstack([2 * weights * queries, -weights]), jnp.hstack([anchors, anchors**2])
-    return lax.top_k(matmul(sides[0], sides[1].T), count)[1]
+    return _in_blocks(lambda row: lax.top_k(matmul(sides[1], row), count)[1], sides[0], anchors)
 
 
 @jax.jit(static_argnames="count")
@@ -34,7 +37,12 @@ def _most_similar(rows: Array, anchors: Array, count: int) -> tuple[Array, Array
         itself = (shared == has.sum()) & (shared == seen.sum(axis=1)) & (squares <= 1e-6 * shared)
         return lax.top_k(jnp.where(itself, 0, similarity), count)
 
-    return lax.map(search, rows, batch_size=max(1, _BLOCK_CELLS // len(anchors)))
+    return _in_blocks(search, rows, anchors)
+
+
+def _in_blocks(search: Callable[[Array], Any], rows: Array, anchors: Array) -> Any:
+    size = max(1, (2**20 if on_cpu() else 2**26) // len(anchors))
+    return lax.map(search, rows, batch_size=min(len(rows), 1 << size.bit_length()))
 
 
 def similar_rows(

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import gzip
 import io
+import itertools
 import logging
 import re
 import zipfile
@@ -72,7 +73,7 @@ def text_grid(path: Path, skip: int | None, comments: bool) -> Grid:
     if ".arff" in path.name.lower() and (arff := re.search(r"(?im)^@data", text)):
         declared = {"".join(c[:3]): c[3] for c in _ARFF_COLUMN.findall(text[: arff.start()])}
         skip = text.count("\n", 0, arff.start()) + 1
-    lines = io.StringIO(text[: 2**22], newline="").readlines()
+    lines = list(itertools.islice(io.StringIO(text[: 2**23], newline=""), (skip or 0) + 5000))
     numbered = [(i, line) for i, line in enumerate(lines) if i >= (skip or 0) and line.strip()]
     while numbered and (_COMMENT.match(numbered[0][1]) or re.match(r"sep=.\s*$", numbered[0][1])):
         del numbered[0]

@@ -48,6 +48,7 @@ class Guess(NamedTuple):
     standard: Array  # log probabilities for categories
 
 
+@jax.jit(static_argnums=(0, 1))
 def initial_params(width: int, hidden: int, key: Array) -> Any:
     return _network(width, hidden).init(key, jnp.zeros((1, 2 * width)))
 
