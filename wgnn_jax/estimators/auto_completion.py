@@ -81,6 +81,7 @@ def _sides(
             neighbours = _others(walk.means, counts / (counts + 5))
         stages = np.stack([np.bincount(ends[i][~held], minlength=len(own)), counts])
         features, groups = _orthogonal(blocks, counts > 0)
+        features[counts == 0, 1:] = 0  # Typical, not extreme, for having rated nothing.
         if neighbours is not None:
             features = _borrowed(features, neighbours, counts > 0)
         arrays = (x.astype(z.dtype) for x in (stages, features, groups))

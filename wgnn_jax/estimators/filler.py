@@ -17,7 +17,7 @@ from wgnn_jax.estimators.limits import check_memory
 from wgnn_jax.estimators.presets import seed_of
 from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.graph.construct import as_graph, count_nodes
-from wgnn_jax.graph.means import diffusion
+from wgnn_jax.graph.means import Diffusion, diffusion
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
 from wgnn_jax.tasks import filling
 
@@ -97,7 +97,7 @@ def _fill(
     progress: Progress,
 ) -> np.ndarray:
     """Columns of one group, such as a category's, are hidden together and share a block."""
-    filler = _Filler(diffusion(graph, count_nodes(graph)).means, attributes, seed)
+    filler = _Filler(diffusion(graph, count_nodes(graph)), attributes, seed)
     blocks = list(_blocks(groups, max(8, min(128, _BLOCK_CELLS // count_nodes(graph)))))
     rng, blank = np.random.default_rng(seed), attributes.row_holes == attributes.values.shape[1]
     nodes = rng.permutation(np.flatnonzero(~blank))
@@ -144,8 +144,8 @@ def _blocks(groups: np.ndarray, width: int) -> Iterator[slice]:
 class _Filler:
     """The attributes on one scale, and the guesses at a block of their columns."""
 
-    def __init__(self, means: SparseMatrix, attributes: Attributes, seed: int) -> None:
-        self.means, self.attributes, self.key = means, attributes, jax.random.key(seed)
+    def __init__(self, walk: Diffusion, attributes: Attributes, seed: int) -> None:
+        self.walk, self.attributes, self.key = walk, attributes, jax.random.key(seed)
         self.centre = attributes.column_means()
         self.spread = _spreads(attributes, self.centre)
         x = attributes.values
@@ -195,7 +195,7 @@ class _Filler:
             # The hidden cells must not inform the column's mean either.
             shown = ~hidden & ~np.isnan(cells)
             cells -= np.sum(cells, axis=0, where=shown) / np.maximum(shown.sum(axis=0), 1)
-            guessed = filling.guesses(self.means, np.where(hidden, np.nan, cells), left, loadings)
+            guessed = filling.guesses(self.walk, np.where(hidden, np.nan, cells), left, loadings)
             yield block, guessed, cells, hidden
 
     def blended(
@@ -207,7 +207,7 @@ class _Filler:
         weights: np.ndarray,
     ) -> np.ndarray:
         cells, loadings = self._block(columns, blocks, vt)
-        guessed = np.asarray(filling.guesses(self.means, cells, factors, loadings))
+        guessed = np.asarray(filling.guesses(self.walk, cells, factors, loadings))
         blank = (self.attributes.row_holes == self.own.shape[1]).astype(int)
         weights = weights.astype(guessed.dtype)
         blend = sum(g[:, : len(columns)] * weights[blank, :, i] for i, g in enumerate(guessed))

@@ -10,11 +10,10 @@ from jax import Array
 from scipy.optimize import nnls
 
 from wgnn_jax.arrays import matmul
-from wgnn_jax.graph.means import propagate, running_sums
-from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.graph.means import Diffusion, propagate, running_sums
 
 # How much each guess counts where hidden cells can't tell; see `guesses` for their order.
-_PRIOR = np.array([0.25, 0.25, 0.0, 0.25, 0.0, 0.0, 0.0])
+_PRIOR = np.array([0.25, 0.0, 0.25, 0.0, 0.25, 0.0, 0.0, 0.0])
 GUESSES, GROUPS, _ENOUGH_CELLS = len(_PRIOR), 8, 50
 
 
@@ -25,13 +24,14 @@ class Factors(NamedTuple):
 
 
 @jax.jit
-def guesses(means: SparseMatrix, cells: Array, factors: Factors, vt: Array) -> Array:
+def guesses(walk: Diffusion, cells: Array, factors: Factors, vt: Array) -> Array:
     """`[guesses, nodes, columns]` for a block of centred columns, with NaN in its holes.
 
-    They are: feature propagation; the shrunken mean of the values seen within 1 hop and within 4;
-    two regressions on the node's own factors, and two on its neighbourhood's. Only those at holes
-    mean anything, since an observed cell informs its own.
+    They are: feature propagation, plain and giving more to nodes of high degree; the shrunken mean
+    of the values seen within 1 hop and within 4; two regressions on the node's own factors, and two
+    on its neighbourhood's. Only those at holes mean anything: an observed cell informs its own.
     """
+    means, low = walk.means, jnp.nan_to_num(jnp.nanmin(cells, axis=0, keepdims=True))
     holes = jnp.isnan(cells).astype(cells.dtype)
     known, width = jnp.nan_to_num(cells), cells.shape[1]
     near = running_sums(means.__matmul__, jnp.hstack([known, 1 - holes]), (1, 4))
@@ -41,7 +41,8 @@ def guesses(means: SparseMatrix, cells: Array, factors: Factors, vt: Array) -> A
     power = factors.s**2
     filters = [power / (power + c + 1e-30) for c in (jnp.mean(power) / 4, jnp.mean(power[:4]))]
     regressions = [matmul(z * f[None], vt) for z in (factors.scores, nearby) for f in filters]
-    return jnp.stack([propagate(means, known, holes), *near, *regressions])
+    by_degree = low + walk.root * propagate(means, (known - low) * (1 - holes) / walk.root, holes)
+    return jnp.stack([propagate(means, known, holes), by_degree, *near, *regressions])
 
 
 @jax.jit
