@@ -30,8 +30,8 @@ def data(rng):
     return {"graph": graph, "x": wg.hide_attributes(x, 0.5), "y": y}
 
 
-def fit(data, preset="auto", **changes):
-    return wg.WGNNClassifier(preset, **QUICK).fit(**data | changes)
+def fit(data, preset="auto", estimate=False, **changes):
+    return wg.WGNNClassifier(preset, estimate=estimate, **QUICK).fit(**data | changes)
 
 
 @both_presets
@@ -52,7 +52,7 @@ def test_minus_one_is_a_label_and_pd_na_is_not(data):
 
 @both_presets
 def test_labels_outside_the_masks_change_nothing(data, preset):
-    masks = {"preset": preset, "train_mask": TRAIN, "val_mask": VAL}
+    masks = {"preset": preset, "estimate": True, "train_mask": TRAIN, "val_mask": VAL}
     model, other = fit(data, **masks), fit(data, y=np.where(TRAIN | VAL, data["y"], 7), **masks)
     np.testing.assert_array_equal(model.predict_proba(), other.predict_proba())
     assert model.accuracy_interval_ == other.accuracy_interval_
@@ -69,7 +69,11 @@ def test_validation_labels_are_never_trained_on(data):
 @both_presets
 def test_the_seed_decides(data, preset):
     first, again = fit(data, preset).predict_proba(), fit(data, preset).predict_proba()
-    other = wg.WGNNClassifier(preset, random_state=1, **QUICK).fit(**data).predict_proba()
+    other = (
+        wg.WGNNClassifier(preset, random_state=1, estimate=False, **QUICK)
+        .fit(**data)
+        .predict_proba()
+    )
     np.testing.assert_array_equal(first, again)
     assert not np.array_equal(first, other)
 
@@ -128,7 +132,7 @@ AWKWARD = {
 @both_presets
 def test_awkward_input_just_works(data, case, preset):
     given = data | AWKWARD[case](data)
-    model = fit(given, preset)
+    model = fit(given, preset, estimate=case in ("three nodes", "one node", "one label a class"))
     assert np.isfinite(model.embedding_.dense()).all()
     assert model.embedding_.shape == np.shape(given["x"])
     np.testing.assert_allclose(model.predict_proba().sum(axis=1), 1, atol=1e-6)

@@ -111,7 +111,7 @@ def test_a_saved_classifier_predicts_the_same_and_reports_text_as_text(wgnn, tmp
     nodes = tmp_path / "nodes.csv"
     nodes.write_text(nodes.read_text().replace(",-1,", ",<script>$_^$,"))
     results = "--output out.csv --save model --report report.html --json"
-    figures = json.loads(wgnn(f"classify {FILES} --label team {results}")[1])
+    figures = json.loads(wgnn(f"classify {FILES} --label team --directed {results}")[1])
     assert figures["accuracy_interval"][0] < figures["estimated_accuracy"] > 0.8
     assert wgnn("predict model --edges edges.csv --nodes nodes.csv --output again.csv")[0] == 0
     assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
@@ -157,7 +157,7 @@ def test_impute_changes_only_the_holes(wgnn, tmp_path):
     figures = json.loads(wgnn(f"impute in.csv.gz --missing -200 --categorical x {results}")[1])
     assert (figures["filled"], figures["columns"]["code"]["kind"]) == (5, "unmodelled")
     assert (tmp_path / "out.csv").read_bytes() == "\r\n".join(lines + wanted).encode()
-    wgnn("predict model in.csv.gz --missing -200 --output again.gz")
+    wgnn("predict model in.csv.gz --output again.gz")
     assert (
         gzip.decompress((tmp_path / "again.gz").read_bytes()) == (tmp_path / "out.csv").read_bytes()
     )

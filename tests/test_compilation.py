@@ -19,7 +19,9 @@ def barycenters(graph, x, rng):
 
 JOBS = {
     "barycenters": barycenters,
-    "classify": lambda graph, x, rng: wg.WGNNClassifier().fit(graph, x, NODE % 2).predict(graph, x),
+    "classify": lambda graph, x, rng: (
+        wg.WGNNClassifier().fit(graph, x, NODE % 2, None, NODE > 60).predict(graph, x)
+    ),
     "paper": lambda graph, x, rng: wg.WGNNClassifier("paper", layers=1).fit(graph, x, NODE % 2),
     "fill": lambda graph, x, rng: wg.fill_attributes(graph, x),
     "complete": lambda graph, x, rng: (

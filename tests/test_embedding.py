@@ -36,13 +36,13 @@ def test_embedding_equals_algorithm_2(small, unit):
         assert relative_error(wg.embed(graph, x, **QUICK).dense(), wanted) < 1e-10
 
 
-def test_the_stages_compose_under_jit_with_a_traced_graph(small):
+def test_the_stages_compose_under_jit_with_a_traced_graph(small, float64):
     @jax.jit
     def embed(graph, x):
         u, s, vt = wg.truncated_svd(jnp.nan_to_num(x), 5, KEY)
         return wg.pull_back(wg.wasserstein_layers(graph, u, wg.spectral_cost(s), 2, 2), s, vt)
 
-    assert relative_error(embed(*small).dense(), wg.embed(*small, **QUICK).dense()) < 1e-4
+    assert relative_error(embed(*small).dense(), wg.embed(*small, **QUICK).dense()) < 1e-9
 
 
 def test_more_layers_and_hops_compile_nothing(small, compilations):
@@ -53,11 +53,11 @@ def test_more_layers_and_hops_compile_nothing(small, compilations):
     assert compilations == []
 
 
-def test_order_of_nodes_does_not_matter(small, rng):
+def test_order_of_nodes_does_not_matter(small, rng, float64):
     (graph, x), new = small, rng.permutation(30)
     renamed = wg.make_graph(new[graph.senders], new[graph.receivers], 30)
     after = wg.embed(renamed, x[np.argsort(new)], **QUICK).dense()
-    assert relative_error(after[new], wg.embed(graph, x, **QUICK).dense()) < 1e-4
+    assert relative_error(after[new], wg.embed(graph, x, **QUICK).dense()) < 1e-9
 
 
 @pytest.mark.parametrize("fill", ["zero", "mean"])

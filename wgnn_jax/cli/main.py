@@ -81,6 +81,9 @@ def predict(flags: Flags) -> None:
     from wgnn_jax.cli import nodes, ratings, tables
 
     model = wg.load(flags.model)
+    # Forgetting --missing or --weight here would misread the files without a sign.
+    for name, value in getattr(model, "flags_", {}).items():
+        setattr(flags, name, getattr(flags, name) or value)
     job = {"WGNNClassifier": nodes, "WGNNCompleter": ratings, "GINNImputer": tables}
     job[type(model).__name__].predict(flags, model)
 

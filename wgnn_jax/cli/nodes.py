@@ -13,6 +13,7 @@ from wgnn_jax.io.graph_files import EdgeFlags, link_nodes, on_nodes
 from wgnn_jax.io.tables import read_table
 
 _SETTINGS = "preset rank layers hops fill"
+_REMEMBERED = "id source target weight combine directed missing"
 
 
 class _Data(NamedTuple):
@@ -50,7 +51,7 @@ def classify(flags: Flags) -> None:
     run = Run("Node classification", flags)
     data = _load(run)
     model = _fit(run, data)
-    model.label_name_ = flags.label
+    model.label_name_, model.flags_ = flags.label, pick(flags, _REMEMBERED)
     _write_predictions(run, data, model.classes_, model.predict_proba())
     run.finish(model, lambda plots: _sections(plots, data, model))
 

@@ -31,9 +31,11 @@ def impute(flags: Flags) -> None:
         flags.id, graph, ids = link_nodes(table, flags.id, flags.edges, edge_flags)
     left_out = [*(flags.ignore or ()), *pick(flags, "id").values()]
     holed = table.typed(left_out, flags.categorical or (), flags.numerical or ())
-    kinds, model = dict.fromkeys(flags.numerical or (), "numerical"), None
+    kinds = dict.fromkeys(flags.numerical or (), "numerical")
+    model: Any = None
     if flags.edges is None:
         model = wg.GINNImputer(flags.preset, flags.seed, kinds=kinds)
+        model.flags_ = pick(flags, "missing")
         with progress_bars() as progress:
             filled, summary = model.fit(holed, progress=progress).transform(holed), model.summary_
     else:

@@ -88,7 +88,7 @@ def seed_of(random_state: int | None) -> int:
     """`random_state`, checked; a fresh seed for None."""
     if random_state is None:
         return int(np.random.default_rng().integers(2**31))
-    return check_count("random_state", random_state, 0) % 2**32
+    return check_count("random_state", random_state, 0) % 2**31
 
 
 def _override(settings: Settings, overrides: dict[str, Any]) -> Settings:
