@@ -71,9 +71,6 @@ class Attributes:
         whole_rows: Any = {"left": left, "right": right}
         return dataclasses.replace(SparseMatrix.of(values.astype(dtype)), **whole_rows)
 
-    def rows(self, rows: np.ndarray) -> "Attributes":
-        return Attributes(self.values[rows], self.blank[rows])
-
     def dense_columns(self, columns: Any) -> np.ndarray:
         """Some columns, with NaN in every hole."""
         if not scipy.sparse.issparse(self.values):

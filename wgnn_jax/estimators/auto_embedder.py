@@ -121,7 +121,7 @@ def _filled(
     filled = propagate(walk.means, known, missing) if fills else known
     coverage = filled[:, -1:]
     filled = filled[:, :-1] if holes is None else multiply(filled[:, :-1], vt.T)
-    if centre is None:
+    if centre is None:  # The coverage gets half the length of a typical row.
         sizes = [jnp.mean((x * walk.root) ** 2) for x in (filled, coverage)]
         weight = jnp.sqrt(jnp.where(sizes[0] > 0, sizes[0] * len(vt) * 0.25 / sizes[1], 1))
     else:
