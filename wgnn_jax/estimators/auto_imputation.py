@@ -116,7 +116,7 @@ def _warps(x: np.ndarray, categorical: np.ndarray) -> np.ndarray:
     """For each column, the asinh warp, from straight to log, that makes it most nearly normal."""
     warps = np.empty((4, x.shape[1]), x.dtype)
     for j, column in enumerate(x.T):
-        column = np.append(column[~np.isnan(column)], 0).astype(float)
+        column = np.concatenate([column[~np.isnan(column)], np.zeros(1)])
         origins = np.quantile(column, [0, 0.5, 1])
         bent = (
             [(a, b) for a in origins for b in (0.03, 0.15, 0.6)]
