@@ -201,6 +201,7 @@ def _report(outcome: Outcome, tolerance: ArrayLike) -> Barycenters:
 
 
 @jax.custom_jvp
+@jax.jit
 def _normalized_log(histograms: Array) -> Array:
     """log(row / its sum): -inf in empty bins and empty rows, where the derivative is zero."""
     mass = histograms.sum(axis=1, keepdims=True)
@@ -208,6 +209,7 @@ def _normalized_log(histograms: Array) -> Array:
 
 
 @_normalized_log.defjvp
+@jax.jit
 def _normalized_log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # Selecting, not multiplying by zero, also keeps NaN in padding rows out of the gradient.
     filled = primals[0] >= jnp.finfo(primals[0].dtype).tiny

@@ -28,8 +28,7 @@ def sum_over_threads(
     threads = min(thread_count(int(load[-1])), max(2, _RESULT_ENTRIES // result_entries))
     if threads < 2:
         return function(chosen)
-    function(np.zeros_like(chosen))  # Compiles once, not in every thread.
-    part = (load - 1) * threads // load[-1]
+    part = np.maximum(load - 1, 0) * threads // load[-1]
     x64 = jax.config.values["jax_enable_x64"]
 
     def run(index: int) -> Result:
@@ -37,6 +36,9 @@ def sum_over_threads(
             return jax.block_until_ready(function(chosen & (part == index)))
 
     with ThreadPoolExecutor(threads) as pool:
+        # An empty part compiles the program once. It needs a thread too: under `grad`, the
+        # caller's has settings of its own, and so other programs.
+        pool.submit(run, -1).result()
         return _sum(*pool.map(run, range(threads)))
 
 
