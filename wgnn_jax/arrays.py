@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+# For `x.at[...]` with indices known to be in range, which then go unchecked.
+INSIDE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
 
 def is_traced(*trees: Any) -> bool:
     """Whether any leaf is a tracer, so that its values can't be read on the host."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wgnn_jax.arrays import on_cpu, round_up
+from wgnn_jax.arrays import INSIDE, on_cpu, round_up
 
 
 class Chunks(NamedTuple):
@@ -27,9 +27,9 @@ class Chunks(NamedTuple):
         stages: np.ndarray,
     ) -> "Chunks":
         order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
-        length = 16 if len(owners) < 24 * count else 32
+        length = 8 if len(owners) < 24 * count else 16
         counts, most = -(-sizes // length), len(owners) // length + min(count, len(owners))
-        tile = min(most, 256 if on_cpu() else 2**16)
+        tile = min(most, 512 if on_cpu() else 2**16)
         total = round_up(most, tile)
         shift = (length * (np.cumsum(counts) - counts) - (np.cumsum(sizes) - sizes))[owners[order]]
         slots = np.arange(len(owners)) + shift
@@ -60,9 +60,13 @@ class Chunks(NamedTuple):
 
         def add(index: Array, total: Array) -> Array:
             tile = Chunks._make((*(x[index] for x in self[:-1]), None))
-            z, root = (x.at[tile.others].get(mode="promise_in_bounds") for x in (table, roots))
+            z, root = (x.at[tile.others].get(**INSIDE) for x in (table, roots))
             z = (z + tile.values[..., None] * last) * (root * (tile.stages <= stage))[..., None]
-            return total.at[tile.owners].add(jnp.einsum("cla,clb->cab", z, z, precision="highest"))
+            # Written out, the terms fuse into one loop, three times as fast as a batched product.
+            first, *rest = (
+                x[:, :, None] * x[:, None] for x in jnp.unstack(lax.optimization_barrier(z), axis=1)
+            )
+            return total.at[tile.owners].add(sum(rest, first), **INSIDE)
 
         return lax.fori_loop(
             0, self.used, add, jnp.zeros((count, *2 * table.shape[1:]), table.dtype)

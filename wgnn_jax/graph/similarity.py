@@ -1,6 +1,7 @@
 """Graphs over a table's rows. Distances are found a block at a time, never for all pairs."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import jax
@@ -10,17 +11,17 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, check_count, check_values, matmul, on_cpu
+from wgnn_jax.arrays import INSIDE, as_float, check_count, check_values, matmul, on_cpu
 from wgnn_jax.graph.construct import make_graph
 
 FEWEST_NEIGHBOURS, MOST_NEIGHBOURS = 3, 32
-_KEPT_SHARE = 1 - 0.9772
+_KEPT_SHARE, _GROUP = 1 - 0.9772, 16
 
 
 def nearest(queries: Array, weights: Array, anchors: Array, count: int) -> Array:
     """`[queries, count]`, nearest first, by squared distances in which each cell has a weight."""
     sides = jnp.hstack([2 * weights * queries, -weights]), jnp.hstack([anchors, anchors**2])
-    return _in_blocks(lambda row: lax.top_k(matmul(sides[1], row), count)[1], sides[0], anchors)
+    return _in_blocks(lambda row: _top(matmul(sides[1], row), count)[1], sides[0], anchors)
 
 
 @jax.jit(static_argnames="count")
@@ -35,9 +36,21 @@ def _most_similar(rows: Array, anchors: Array, count: int) -> tuple[Array, Array
         # One typical cell is added, or rows that share almost nothing would look identical.
         similarity = 1 / (1 + jnp.sqrt((jnp.maximum(squares, 0) + typical) / (shared + 1)))
         itself = (shared == has.sum()) & (shared == seen.sum(axis=1)) & (squares <= 1e-6 * shared)
-        return lax.top_k(jnp.where(itself, 0, similarity), count)
+        return _top(jnp.where(itself, 0, similarity), count)
 
     return _in_blocks(search, rows, anchors)
+
+
+def _top(scores: Array, count: int) -> tuple[Array, Array]:
+    """`lax.top_k`, but for the order of ties: they all lie in the groups with the best maxima."""
+    if len(scores) < 4 * _GROUP * count:
+        return lax.top_k(scores, count)
+    groups = jnp.pad(scores, (0, -len(scores) % _GROUP), constant_values=-jnp.inf)
+    groups = groups.reshape(_GROUP, -1)
+    best = lax.top_k(reduce(jnp.maximum, groups), count)[1]
+    places = (best[None] + groups.shape[1] * jnp.arange(_GROUP, dtype=best.dtype)[:, None]).ravel()
+    values, found = lax.top_k(groups.ravel().at[places].get(**INSIDE), count)
+    return values, places[found]
 
 
 def _in_blocks(search: Callable[[Array], Any], rows: Array, anchors: Array) -> Any:
