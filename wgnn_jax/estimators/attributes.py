@@ -1,7 +1,7 @@
 """Checking node attributes, finding their holes, and filling those for the SVD."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +20,22 @@ MAX_MAGNITUDE = 1e15
 class Missingness(NamedTuple):
     kind: Literal["partial", "entire"]  # "entire" if most holes are in nodes with no attributes
     rate: float  # the share of cells that are holes
+
+
+class Block(NamedTuple):
+    """The observed cells of some columns."""
+
+    columns: slice
+    entries: Any  # a CSC matrix of those that are not zero
+    zeros: np.ndarray  # how many more each column has
+
+    def totals(self, function: Callable[[np.ndarray], np.ndarray], centre: np.ndarray) -> Any:
+        """For each column, the sum of `function` of its cells' distances from its `centre`."""
+        sizes = np.diff(self.entries.indptr)
+        terms = function(np.abs(self.entries.data - centre.repeat(sizes)))
+        sums = self.zeros * function(np.abs(centre)).astype(float)
+        sums[sizes > 0] += np.add.reduceat(terms, self.entries.indptr[:-1][sizes > 0], dtype=float)
+        return sums
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,8 +93,7 @@ class Attributes:
             return self.values[:, columns]
         return np.where(self.blank[:, None], np.nan, self._by_column[:, columns].toarray())
 
-    def nonzero_blocks(self) -> Iterator[tuple[slice, Any]]:
-        """Ranges of columns, each with a CSC matrix of its cells that are observed and not zero."""
+    def blocks(self) -> Iterator[Block]:
         (nodes, columns), sparse = self.values.shape, scipy.sparse.issparse(self.values)
         width = columns if sparse else max(8, 2**22 // nodes)
         for start in range(0, columns, width):
@@ -90,7 +105,7 @@ class Attributes:
                 part = self.values[:, block]
                 places = np.divmod(np.flatnonzero(np.abs(part) > 0), part.shape[1])
                 entries = scipy.sparse.csc_array((part[places], places), part.shape)
-            yield block, entries
+            yield Block(block, entries, self.column_counts[block] - np.diff(entries.indptr))
 
     @cached_property
     def _by_column(self) -> Any:
@@ -125,12 +140,7 @@ def read_attributes(
     With the `schema` of a fit, `x` is encoded as it was then, and may be all holes.
     """
     if hasattr(x, "todense") and not scipy.sparse.issparse(x):
-        entries = SparseMatrix.of(x)
-        inside = np.asarray(entries.rows) < x.shape[0]
-        data, *places = (
-            np.asarray(a)[inside] for a in (entries.values, entries.rows, entries.columns)
-        )
-        x = scipy.sparse.coo_array((data, tuple(places)), x.shape)
+        x = SparseMatrix.of(x).to_scipy()
     elif not scipy.sparse.issparse(x) and not isinstance(x, pd.DataFrame):
         x = np.asarray(x)
     if x.ndim != 2 or x.shape[0] != num_nodes or x.shape[1] == 0:
@@ -166,6 +176,15 @@ def read_observed(observed: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np
     return (~observed, None) if observed.ndim == 1 else (~observed.any(axis=1), observed)
 
 
+def with_holes(x: Any, blank: np.ndarray, known: np.ndarray | None) -> Any:
+    """An array of floats or a DataFrame, with the holes that `read_observed` found."""
+    keep = ~blank[:, None] if known is None else known
+    if keep.all():
+        return x
+    keep = np.broadcast_to(keep, x.shape)
+    return x.where(keep) if isinstance(x, pd.DataFrame) else np.where(keep, x, np.nan)
+
+
 def _dense(
     x: Any,
     blank: np.ndarray,
@@ -173,13 +192,10 @@ def _dense(
     encoder: ColumnEncoder | None,
     fitting: bool,
 ) -> tuple[np.ndarray, ColumnEncoder | None]:
-    keep = ~blank[:, None] if known is None else known
     if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
         x = x.astype(np.result_type(x, np.float32), copy=False)
-        return x if keep.all() else np.where(keep, x, np.nan), encoder
-    table = pd.DataFrame(x)
-    if not keep.all():
-        table = table.where(np.broadcast_to(keep, x.shape))
+        return with_holes(x, blank, known), encoder
+    table = with_holes(pd.DataFrame(x), blank, known)
     if encoder is None:
         # A column of holes keeps its place, as it does in an array.
         fitted = ColumnEncoder.fit(table, find_ids=False).columns

@@ -1,11 +1,9 @@
 """The default way to complete ratings: Wasserstein embeddings as the prior of a factorisation."""
 
-import dataclasses
 from typing import Any
 
 import jax
 import numpy as np
-import scipy.sparse
 
 from wgnn_jax.embedding.depths import at_depths, one_step_hop, scaled_cost, unit_rows
 from wgnn_jax.embedding.svd import nonzero_svd
@@ -78,12 +76,13 @@ def _sides(
         if len(graph.senders):
             walk = diffusion(graph, len(own))
             blocks += list(wasserstein_features(walk, own, s, settings))
-            neighbours = _others(walk.means, counts / (counts + 5))
+            neighbours = _others(walk.means.to_scipy(), counts / (counts + 5))
         stages = np.stack([np.bincount(ends[i][~held], minlength=len(own)), counts])
         features, groups = _orthogonal(blocks, counts > 0)
         features[counts == 0, 1:] = 0  # Typical, not extreme, for having rated nothing.
         if neighbours is not None:
             features = _borrowed(features, neighbours, counts > 0)
+            neighbours = SparseMatrix.of(neighbours)
         arrays = (x.astype(z.dtype) for x in (stages, features, groups))
         chunks = Chunks.of(ends[i], len(counts), ends[1 - i], z, held)
         sides.append(jax.device_put(gibbs.Side._make((chunks, *arrays, neighbours))))
@@ -97,18 +96,18 @@ def wasserstein_features(
     return np.asarray(at_depths(hop, u, tuple(sorted({1, settings.layers * settings.hops}))))
 
 
-def _others(means: SparseMatrix, trust: np.ndarray) -> SparseMatrix:
+def _others(means: Any, trust: np.ndarray) -> Any:
     """Neighbours weighed by `trust`. The node's own weight goes to zero, the prior's mean."""
-    rows, columns, values = map(np.asarray, (means.rows, means.columns, means.values))
-    values = values * np.where(rows == columns, 1, trust[columns])
-    values = values / np.maximum(np.bincount(rows, values), 1e-30)[rows] * (rows != columns)
-    return dataclasses.replace(means, values=jax.device_put(values))
+    means = means.tocoo()
+    rows, columns = means.coords
+    values = means.data * np.where(rows == columns, 1, trust[columns])
+    means.data = values / np.maximum(np.bincount(rows, values), 1e-30)[rows] * (rows != columns)
+    return means
 
 
-def _borrowed(features: np.ndarray, neighbours: SparseMatrix, rated: np.ndarray) -> np.ndarray:
+def _borrowed(features: np.ndarray, neighbours: Any, rated: np.ndarray) -> np.ndarray:
     """Rows with no ratings take their neighbours' features, as far as those predict rated rows'."""
-    entries = np.asarray(neighbours.values), jax.device_get((neighbours.rows, neighbours.columns))
-    near = scipy.sparse.csr_array(entries, neighbours.shape) @ features
+    near = neighbours @ features
     slopes = np.sum((near * features)[rated], axis=0) / (np.sum(near[rated] ** 2, axis=0) + 1e-9)
     borrowed = np.clip(slopes, 0, 1.2) * near
     borrowed[:, 0] = features[:, 0]

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from wgnn_jax.estimators.attributes import Schema, read_attributes
 from wgnn_jax.estimators.auto_embedder import AutoEmbedder
 from wgnn_jax.estimators.heads import AutoHead, PaperHead
-from wgnn_jax.estimators.labels import Labels, read_known, read_labels, split_folds
+from wgnn_jax.estimators.labels import enough_folds, read_known, read_labels, split_folds
 from wgnn_jax.estimators.limits import check_memory
 from wgnn_jax.estimators.paper_embedder import PaperEmbedder
 from wgnn_jax.estimators.presets import (
@@ -27,8 +27,6 @@ from wgnn_jax.graph.construct import count_nodes, placed
 from wgnn_jax.tasks.settings import HeadSettings
 
 _STAGES: dict[str, Any] = {"auto": (AutoEmbedder, AutoHead), "paper": (PaperEmbedder, PaperHead)}
-# The estimate takes folds until it has judged this many labels.
-_FOLDS, _ENOUGH_JUDGED = 5, 500
 
 
 class WGNNClassifier(BaseEstimator):
@@ -131,22 +129,17 @@ class WGNNClassifier(BaseEstimator):
 
         self.embedder_, inputs = embedder.fit(graph, attributes, settings, seed, progress)
         estimate = self.preset == "auto" if self.estimate is None else self.estimate
-        folds = split_folds(labels.training, labels.codes, _FOLDS, seed) if estimate else []
-        folds = folds[: -(-_FOLDS * _ENOUGH_JUDGED // len(labels.training))]
-        predicted = []
+        folds = enough_folds(split_folds(labels.training, labels.codes, seed)) if estimate else []
+        trained_on, predicted = head_type.trainer(inputs, labels, head, seed), []
         for done, (kept, held) in enumerate([*folds, (labels.training, None)]):
             progress("Training", done, len(folds) + 1)
-            self.head_ = head_type.fit(inputs, labels, kept, head, seed)
-            self.probabilities_ = self.head_.probabilities(inputs, _only(labels, kept))
+            self.head_, self.probabilities_ = trained_on(kept)
             if held is not None:
                 predicted.append(self.probabilities_[held].argmax(axis=1))
         progress("Training", len(folds) + 1, len(folds) + 1)
 
-        self.classes_, self.missingness_, self.schema_ = (
-            labels.classes,
-            holes,
-            Schema.of(attributes),
-        )
+        self.classes_, self.missingness_ = labels.classes, holes
+        self.schema_ = Schema.of(attributes)
         self.embedding_ = inputs if self.preset == "paper" else self.embedder_.embedding(inputs)
         self.settings_ = dataclasses.asdict(settings) | dataclasses.asdict(head) | self.head_.chosen
         self.curve_ = self.head_.curve
@@ -154,7 +147,7 @@ class WGNNClassifier(BaseEstimator):
         if folds:
             held = np.concatenate([fold.held for fold in folds])
             self.trial_ = Trial(labels.codes[held], np.concatenate(predicted))
-            others = _only(labels, labels.training) < 0
+            others = np.bincount(labels.training, minlength=len(labels.codes)) == 0
             shares = self.probabilities_[others if others.any() else ~others].mean(axis=0)
             self.estimated_accuracy_, self.accuracy_interval_ = self.trial_.accuracy(shares)
         return self
@@ -194,9 +187,3 @@ class WGNNClassifier(BaseEstimator):
 def _check_memory(x: Any, classes: int, rank: int) -> None:
     floats = 2 * x.size + x.shape[0] * (8 * min(rank, x.shape[1]) + 25 * classes)
     check_memory(4 * floats, f"Classifying {x.shape[0]:,} nodes into {classes:,} classes")
-
-
-def _only(labels: Labels, nodes: np.ndarray) -> np.ndarray:
-    known = np.full(len(labels.codes), -1)
-    known[nodes] = labels.codes[nodes]
-    return known

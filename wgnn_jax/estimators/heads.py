@@ -1,21 +1,37 @@
 """Each preset's head behind one face: fit on some labels, and give every node probabilities."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any
 
 import jax
 import numpy as np
 
 from wgnn_jax.embedding.pullback import Embedding
-from wgnn_jax.estimators.labels import Labels, split_folds
-from wgnn_jax.tasks.ensemble import Ensemble, Fold, Problem, ensemble_probabilities, fit_ensemble
+from wgnn_jax.estimators.labels import Labels, enough_folds, folds_within, split_folds
+from wgnn_jax.tasks.ensemble import (
+    Classifiers,
+    Ensemble,
+    Fitted,
+    Fold,
+    Problem,
+    ensemble_probabilities,
+    fit_classifiers,
+    fit_ensemble,
+    views_of,
+)
 from wgnn_jax.tasks.settings import HeadSettings
 from wgnn_jax.tasks.views import Features
 
 # With no label to spare for validation, the paper's head trains for this many epochs.
 _BLIND_EPOCHS = 200
-# The default's few weights need no more held-out labels than the first, and use at most the second.
-_ENOUGH_HELD, _MOST_HELD = 500, 10_000
+# The default's few weights use no more held-out labels than this.
+_MOST_HELD = 10_000
+_REMEMBERED_CELLS = 2**22  # nodes × classes; each has about 15 views
+
+# From the nodes to train on, to a head and every node's probabilities.
+Trainer = Callable[[np.ndarray], tuple[Any, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +43,17 @@ class PaperHead:
     curve: np.ndarray
 
     @classmethod
-    def fit(
+    def trainer(
+        cls, embedding: Embedding, labels: Labels, settings: HeadSettings, seed: int
+    ) -> Trainer:
+        def fit(kept: np.ndarray) -> tuple["PaperHead", np.ndarray]:
+            head = cls._fit(embedding, labels, kept, settings, seed)
+            return head, head.probabilities(embedding)
+
+        return fit
+
+    @classmethod
+    def _fit(
         cls,
         embedding: Embedding,
         labels: Labels,
@@ -48,7 +74,7 @@ class PaperHead:
             return fit_head(settings, count, training, validation, float(decay), epochs, key)
 
         own = labels.validation is None
-        folds = split_folds(kept, labels.codes, 4, seed) if own else [(kept, labels.validation)]
+        folds = split_folds(kept, labels.codes, seed, 4) if own else [(kept, labels.validation)]
         decay, epochs = min(settings.weight_decay), min(_BLIND_EPOCHS, settings.max_epochs)
         if folds:
             runs = {d: fit(*folds[0], d, settings.max_epochs) for d in settings.weight_decay}
@@ -58,7 +84,7 @@ class PaperHead:
         curve = (runs[decay] if folds else best).curve() + np.array([0, 1])
         return cls(settings, count, best.params, {"weight_decay": decay, "epochs": epochs}, curve)
 
-    def probabilities(self, embedding: Embedding, known: np.ndarray) -> np.ndarray:
+    def probabilities(self, embedding: Embedding, known: np.ndarray | None = None) -> np.ndarray:
         """This head reads no labels."""
         from wgnn_jax.tasks.classification import probabilities
 
@@ -74,26 +100,50 @@ class AutoHead:
     curve: np.ndarray
 
     @classmethod
-    def fit(
-        cls, features: Features, labels: Labels, kept: np.ndarray, settings: HeadSettings, seed: int
-    ) -> "AutoHead":
-        if labels.validation is None:
-            folds = split_folds(kept, labels.codes, 5, seed)
-            folds = folds[: -(-5 * _ENOUGH_HELD // len(kept))]
-        else:
-            folds = [Fold(kept, labels.validation[labels.codes[labels.validation] >= 0])]
-        rng = np.random.default_rng(seed)
-        folds = [Fold(f.kept, rng.permutation(f.held)[:_MOST_HELD]) for f in folds if f.held.size]
-        count, final = len(labels.classes), len(kept) == len(labels.training)
+    def trainer(
+        cls, features: Features, labels: Labels, settings: HeadSettings, seed: int
+    ) -> Trainer:
+        """All its fits cut the labels into the same folds, and so share most of their work."""
+        count = len(labels.classes)
         problem = Problem(features, labels.codes, labels.training, count, settings, seed)
-        # With no label to spare, the views are weighed on the labels that they were fitted to.
-        ensemble = fit_ensemble(problem, kept, folds or [Fold(kept, kept)], inductive=final)
-        weights = {name: m.weights.tolist() for name, m in ensemble.with_labels._asdict().items()}
-        losses = np.concatenate([mixture.losses for mixture in ensemble.with_labels])
-        return cls(settings, count, ensemble, {"weights": weights}, np.array([*enumerate(losses)]))
+        fitted_to, parts = _remembered(problem), split_folds(labels.training, labels.codes, seed)
+
+        def fit(kept: np.ndarray) -> tuple["AutoHead", np.ndarray]:
+            if labels.validation is None:
+                folds = enough_folds(folds_within(kept, parts, labels.codes))
+            else:
+                folds = [Fold(kept, labels.validation[labels.codes[labels.validation] >= 0])]
+            rng, final = np.random.default_rng(seed), len(kept) == len(labels.training)
+            folds = [Fold(k, rng.permutation(held)[:_MOST_HELD]) for k, held in folds if held.size]
+            # With no label to spare, the views are weighed on the labels that they were fitted to.
+            ensemble, found = fit_ensemble(
+                problem, fitted_to, kept, folds or [Fold(kept, kept)], inductive=final
+            )
+            mixtures = ensemble.with_labels._asdict()
+            chosen = {"weights": {name: m.weights.tolist() for name, m in mixtures.items()}}
+            losses = np.concatenate([mixture.losses for mixture in mixtures.values()])
+            return cls(settings, count, ensemble, chosen, np.array([*enumerate(losses)])), found
+
+        return fit
 
     def probabilities(self, features: Features, known: np.ndarray) -> np.ndarray:
         """`known` holds each node's class, or -1."""
         one_hot = (known[:, None] == np.arange(self.num_classes)).astype(features.depths.dtype)
         given = one_hot if one_hot.any() else None
         return ensemble_probabilities(self.ensemble, self.settings, features, given)
+
+
+def _remembered(problem: Problem) -> Callable[[np.ndarray], Fitted]:
+    """Fits to each set of nodes once, and keeps the latest views that there is room for."""
+    dtype, cells = problem.training.dtype, len(problem.codes) * problem.num_classes
+
+    @cache
+    def classifiers(nodes: bytes) -> Classifiers:
+        return fit_classifiers(problem, np.frombuffer(nodes, dtype))
+
+    @lru_cache(max(1, _REMEMBERED_CELLS // cells))
+    def fitted(nodes: bytes) -> Fitted:
+        learned, known = classifiers(nodes), problem.known(np.frombuffer(nodes, dtype))
+        return Fitted(learned, known, views_of(learned, problem.head, problem.features, known))
+
+    return lambda nodes: fitted(nodes.tobytes())

@@ -9,6 +9,7 @@ import pandas as pd
 from wgnn_jax.tasks.ensemble import Fold
 
 MAX_CLASSES = 1000
+_ENOUGH_HELD = 500
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,13 +63,26 @@ def read_known(known_labels: Any, num_nodes: int, classes: np.ndarray) -> np.nda
     return codes
 
 
-def split_folds(nodes: np.ndarray, codes: np.ndarray, count: int, seed: int) -> list[Fold]:
+def split_folds(nodes: np.ndarray, codes: np.ndarray, seed: int, count: int = 5) -> list[Fold]:
     """Up to `count` folds that share out each class. A class's only label is never held out."""
     shuffled = np.random.default_rng(seed).permutation(nodes)
     shuffled = shuffled[np.argsort(codes[shuffled], kind="stable")]
     spare = shuffled[np.bincount(codes[shuffled])[codes[shuffled]] > 1]
     parts = [np.sort(spare[start::count]) for start in range(min(count, len(spare)))]
     return [Fold(nodes[~np.isin(nodes, held)], held) for held in parts]
+
+
+def folds_within(nodes: np.ndarray, folds: list[Fold], codes: np.ndarray) -> list[Fold]:
+    """What `folds` make of some of their `nodes`. A class's only label is still never held out."""
+    spare = nodes[np.bincount(codes[nodes])[codes[nodes]] > 1]
+    parts = (fold.held[np.isin(fold.held, spare)] for fold in folds)
+    return [Fold(nodes[~np.isin(nodes, held)], held) for held in parts if held.size]
+
+
+def enough_folds(folds: list[Fold]) -> list[Fold]:
+    """The first few, which hold out enough labels to judge by."""
+    sizes = np.cumsum([len(fold.held) for fold in folds])
+    return folds[: np.searchsorted(sizes, _ENOUGH_HELD) + 1]
 
 
 def _vector(name: str, y: Any, num_nodes: int) -> np.ndarray:

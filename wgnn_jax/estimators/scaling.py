@@ -21,19 +21,15 @@ class ColumnScaler:
 
     @classmethod
     def fit(cls, attributes: Attributes) -> "ColumnScaler":
-        seen = attributes.column_counts
-        median, spread = np.zeros(len(seen)), np.ones(len(seen))
-        for block, entries in attributes.nonzero_blocks():
-            sizes, middle = np.diff(entries.indptr), median[block]
-            zeros = seen[block] - sizes
+        median, spread = np.zeros((2, attributes.values.shape[1]))
+        for block in attributes.blocks():
+            (columns, entries, zeros), middle = block, median[block.columns]
+            sizes = np.diff(entries.indptr)
             for j in np.flatnonzero((sizes >= zeros) & (sizes > 0)):
                 cells = entries.data[entries.indptr[j] : entries.indptr[j + 1]]
                 middle[j] = np.median(np.concatenate([cells, np.zeros(zeros[j])]))
-            column = np.repeat(np.arange(len(sizes)), sizes)
-            distance = np.abs(entries.data - middle[column])
-            count = np.bincount(column, distance > 0, len(sizes)) + zeros * (middle != 0)
-            logs = np.bincount(column, _log(distance), len(sizes)) + zeros * _log(np.abs(middle))
-            spread[block] = np.exp(logs / np.maximum(count, 1))
+            logs, count = (block.totals(function, middle) for function in (_log, np.sign))
+            spread[columns] = np.exp(logs / np.maximum(count, 1))
         return cls(median, spread)
 
     def transform(self, attributes: Attributes) -> Attributes:

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import namespace
+from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.segments import Graph, Segments, neighborhoods
 from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.sparse import SparseMatrix
 
 _FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
-_PIECE = 1024
 
 
 class Diffusion(NamedTuple):
@@ -41,25 +41,17 @@ def _sharded(shards: Shards, weights: Array | None) -> Diffusion:
 
 def _of_segments(segments: Segments, weights: Any, num_nodes: int) -> Diffusion:
     xp, count = namespace(segments, weights), len(segments.starts) - 1
-    starts, columns = xp.asarray(segments.starts), xp.asarray(segments.rows)
-    rows = xp.searchsorted(starts[1:], xp.arange(len(columns)), side="right")
-    weights = xp.ones(len(rows)) if weights is None else xp.asarray(weights)
-    weights, rows = weights * (rows < count), xp.minimum(rows, count - 1)
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    weights = xp.ones(len(segments.rows), dtype) if weights is None else xp.asarray(weights, dtype)
+    runs = Runs.of(segments.starts, segments.rows, weights, segments.longest)
     length = {} if xp is np else {"length": count}
-    total, size = (xp.bincount(rows, w, count, **length) for w in (weights, 1.0 * (weights > 0)))
-    values = weights / xp.where(total > 0, total, 1)[rows]
-    left, right = (xp.zeros((side, 0)) for side in (count, num_nodes))
-    pieces = _pieces(xp, rows, starts) if segments.longest > _PIECE else None
-    means = SparseMatrix(rows.astype(np.int32), columns, values, left, right, pieces)
+    total, size = (
+        xp.bincount(runs.rows, x.sum(axis=1, dtype=dtype), count, **length).astype(dtype)
+        for x in (runs.values, runs.values > 0)
+    )
+    runs = runs._replace(values=runs.values / xp.where(total > 0, total, 1)[runs.rows, None])
+    means = SparseMatrix.plain(runs, (count, num_nodes))
     return Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None])
-
-
-def _pieces(xp: Any, rows: Any, starts: Any) -> tuple[Array, Array]:
-    """Each stretch of `_PIECE` entries that lies within one row is a piece."""
-    stretch = xp.arange(len(rows)) // _PIECE
-    whole = (starts[rows] <= stretch * _PIECE) & ((stretch + 1) * _PIECE <= starts[rows + 1])
-    targets = xp.where(whole, len(starts) - 1 + stretch, rows)
-    return targets.astype(np.int32), rows[::_PIECE].astype(np.int32)
 
 
 def neighbor_means(graph: Graph, x: Array) -> Array:

@@ -10,43 +10,53 @@ import scipy.sparse
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from wgnn_jax.arrays import as_float, matmul, on_cpu
+from wgnn_jax.arrays import as_float, matmul
+from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.shards import AXIS, over_mesh, padded
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SparseMatrix:
-    """Entries in any order, plus `left @ right.T`, which can fill whole rows at no cost."""
+    """Some entries, plus `left @ right.T`, which can fill whole rows at no cost."""
 
-    rows: Array
-    columns: Array
-    values: Array
+    entries: Runs
     left: Array  # [rows, terms]
     right: Array  # [columns, terms]
-    # A long running sum drifts in float32, so long rows may be summed in pieces. These are each
-    # entry's row, or its piece counted on from the last row; and each piece's row.
-    pieces: tuple[Array, Array] | None = None
+    by_column: Runs | None = None  # the transpose's entries, where they have been sorted
 
     @classmethod
     def of(cls, matrix: Any) -> "SparseMatrix":
         """From a SciPy sparse matrix, or a `BCOO` or `BCSR` array of JAX."""
         if scipy.sparse.issparse(matrix):
-            matrix = matrix.tocoo()
-            rows, columns = matrix.row.astype(np.int32), matrix.col.astype(np.int32)
-        else:
-            matrix = matrix.to_bcoo() if hasattr(matrix, "indptr") else matrix
-            if matrix.n_sparse != 2:
-                raise ValueError("A BCOO matrix must be sparse in both of its axes.")
-            rows, columns = matrix.indices.T
-        values = as_float(matrix.data)
-        left, right = (np.zeros((size, 0), values.dtype) for size in matrix.shape)
-        arrays: Any = map(jnp.asarray, (rows, columns, values, left, right))
-        return cls(*arrays)
+            dtype = jax.dtypes.canonicalize_dtype(float if matrix.dtype == float else np.float32)
+            entries, by_column = (
+                Runs.of(side.indptr, side.indices, side.data.astype(dtype))
+                for side in (matrix.tocsr(), matrix.tocsc())
+            )
+            return jax.device_put(cls.plain(entries, matrix.shape, by_column))
+        matrix = matrix.to_bcoo() if hasattr(matrix, "indptr") else matrix
+        if matrix.n_sparse != 2:
+            raise ValueError("A BCOO matrix must be sparse in both of its axes.")
+        # JAX pads with places outside the matrix.
+        inside = jnp.all(matrix.indices < np.array([matrix.shape]), axis=1, keepdims=True)
+        places, values = matrix.indices * inside, jnp.where(inside, matrix.data[:, None], 0)
+        return cls.plain(Runs(places[:, 0], places[:, 1:], as_float(values)), matrix.shape)
+
+    @classmethod
+    def plain(
+        cls, entries: Runs, shape: tuple[int, int], by_column: Runs | None = None
+    ) -> "SparseMatrix":
+        sides: Any = (np.zeros((size, 0), entries.values.dtype) for size in shape)
+        return cls(entries, next(sides), next(sides), by_column)
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.left), len(self.right)
+
+    @property
+    def values(self) -> Array:
+        return self.entries.values
 
     @property
     def dtype(self) -> np.dtype:
@@ -54,24 +64,26 @@ class SparseMatrix:
 
     @property
     def T(self) -> "SparseMatrix":
-        return SparseMatrix(self.columns, self.rows, self.values, self.right, self.left)
+        entries = self.by_column or self.entries.transposed()
+        return SparseMatrix(entries, self.right, self.left, self.entries)
 
     def __matmul__(self, x: Array) -> Array:
-        """Entries go a chunk at a time, so that their rows of `x` stay in cache."""
-        chunk = max(1, min(len(self.values), (2**16 if on_cpu() else 2**25) // x.shape[1]))
-        padding = (0, -len(self.values) % chunk)
-        targets, owners = self.pieces or (self.rows, self.rows[:0])
-        entries = [
-            jnp.pad(a, padding).reshape(-1, chunk) for a in (targets, self.columns, self.values)
-        ]
+        return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), jnp.asarray(x))
 
-        def add(total: Array, entries: list[Array]) -> tuple[Array, None]:
-            rows, columns, values = entries
-            return total.at[rows].add(values[:, None] * x.at[columns].get(mode="clip")), None
+    def without(self, rows: Array) -> "SparseMatrix":
+        """With zeros in the rows marked True."""
+        entries, by_column = self.entries, self.T.entries
+        return SparseMatrix(
+            entries._replace(values=entries.values * ~rows[entries.rows, None]),
+            self.left * ~rows[:, None],
+            self.right,
+            by_column._replace(values=by_column.values * ~rows[by_column.columns]),
+        )
 
-        start = jnp.pad(matmul(self.left, matmul(self.right.T, x)), ((0, len(owners)), (0, 0)))
-        total, count = lax.scan(add, start, entries)[0], self.shape[0]
-        return total[:count].at[owners].add(total[count:]) if self.pieces else total
+    def to_scipy(self) -> scipy.sparse.csr_array:
+        """The entries alone."""
+        columns, rows, values, _ = jax.device_get(self.entries).transposed()
+        return scipy.sparse.csr_array((values.ravel(), (rows.ravel(), columns)), self.shape)
 
 
 def as_matrix(x: Any) -> Array | SparseMatrix:
@@ -88,10 +100,10 @@ def multiply(a: Any, x: Any, mesh: Mesh | None = None) -> Array:
         return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
     if isinstance(a, SparseMatrix):
 
-        def part(entries: tuple[Array, Array, Array], left: Array, right: Array, x: Array) -> Array:
-            return lax.psum(SparseMatrix(*entries, left / mesh.size, right) @ x, AXIS)
+        def part(entries: Runs, left: Array, right: Array, x: Array) -> Array:
+            return lax.psum(SparseMatrix(entries, left / mesh.size, right) @ x, AXIS)
 
-        entries = [padded(column, mesh) for column in (a.rows, a.columns, a.values)]
+        entries = jax.tree.map(lambda x: padded(x, mesh), a.entries._replace(pieces=None))
         return over_mesh(part, mesh, entries, a.left, a.right, x)
     if a.shape[0] < a.shape[1]:
         both = padded(a.T, mesh), padded(x, mesh)

@@ -1,11 +1,13 @@
 """The default head: views of the nodes, mixed, smoothed along the graph, and mixed again."""
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.tasks import views
 from wgnn_jax.tasks.mixing import Mixture, fit_mixture
 from wgnn_jax.tasks.settings import HeadSettings
@@ -57,37 +59,50 @@ class Problem:
         return len(self.training) > max(2 * self.features.factors.shape[1], 25 * self.num_classes)
 
 
+class Fitted(NamedTuple):
+    """What some nodes' labels gave."""
+
+    classifiers: Classifiers
+    known: np.ndarray  # [nodes, classes]
+    views: np.ndarray  # [views, nodes, classes]
+
+
 def fit_ensemble(
-    problem: Problem, kept: np.ndarray, folds: Sequence[Fold], inductive: bool
-) -> Ensemble:
-    """Trains on `kept`, with mixtures chosen on each fold's held labels."""
-    features, fitted = problem.features, [_fit_classifiers(problem, fold.kept) for fold in folds]
-    classes = np.concatenate([problem.codes[fold.held] for fold in folds])
+    problem: Problem,
+    fitted_to: Callable[[np.ndarray], Fitted],
+    kept: np.ndarray,
+    folds: Sequence[Fold],
+    inductive: bool,
+) -> tuple[Ensemble, np.ndarray]:
+    """The ensemble trained on `kept` and mixed on each fold's held labels, and its probabilities.
 
-    def fold_views(index: int) -> np.ndarray:
-        return _views(fitted[index], problem.head, features, problem.known(folds[index].kept))
+    All folds' views of a large graph would not fit in memory, so `fitted_to` is asked for them
+    again, the latest first.
+    """
+    walk, classes = problem.features.walk, [problem.codes[fold.held] for fold in folds]
 
-    # All folds' views of a large graph would not fit in memory: keep one, and remake the others.
-    last, held = np.empty(0), []
-    for index, fold in enumerate(folds):
-        last = fold_views(index)
-        held.append(last[:, fold.held])
-    stacked = np.concatenate(held, axis=1)
-    firsts = [fit_mixture(stacked, classes, _EVENNESS)]
-    if inductive:
-        firsts.append(fit_mixture(stacked[:-_LABEL_VIEWS], classes, _EVENNESS))
-    smoothed: list[list[np.ndarray]] = [[] for _ in firsts]
-    for index, fold in enumerate(folds):
-        scores = last if index == len(folds) - 1 else fold_views(index)
-        for first, known, parts in zip(firsts, (problem.known(fold.kept), None), smoothed):  # noqa: B905
-            parts.append(_smoothed(first, scores, features, known)[:, fold.held])
-    mixtures = [
-        Mixtures(first, fit_mixture(np.concatenate(parts, axis=1), classes, _SMOOTHING_EVENNESS))
-        for first, parts in zip(firsts, smoothed, strict=True)
-    ]
-    same = np.array_equal(kept, folds[0].kept)
-    final = fitted[0] if same else _fit_classifiers(problem, kept)
-    return Ensemble(final, mixtures[0], mixtures[1] if inductive else None)
+    def mixture(parts: list[np.ndarray], evenness: float) -> Mixture:
+        return fit_mixture(np.concatenate(parts, axis=1), np.concatenate(classes), evenness)
+
+    def smoothed(first: Mixture, nodes: np.ndarray, labelled: bool) -> np.ndarray:
+        _, known, scores = fitted_to(nodes)
+        return _smoothed(first, scores, walk, known if labelled else None)
+
+    held = [fitted_to(fold.kept).views[:, fold.held] for fold in folds]
+    firsts = {False: mixture([x[:-_LABEL_VIEWS] for x in held], _EVENNESS)} if inductive else {}
+    firsts[True] = mixture(held, _EVENNESS)
+    smoothings: dict[bool, list[np.ndarray]] = {labelled: [] for labelled in firsts}
+    for fold, (labelled, first) in itertools.product(folds[::-1], firsts.items()):
+        last = smoothed(first, fold.kept, labelled)
+        smoothings[labelled].insert(0, last[:, fold.held])
+    mixtures = {
+        labelled: Mixtures(first, mixture(smoothings[labelled], _SMOOTHING_EVENNESS))
+        for labelled, first in firsts.items()
+    }
+    if not np.array_equal(kept, folds[0].kept):
+        last = smoothed(firsts[True], kept, True)
+    ensemble = Ensemble(fitted_to(kept).classifiers, mixtures[True], mixtures.get(False))
+    return ensemble, mixtures[True].of_smoothings(last)
 
 
 def ensemble_probabilities(
@@ -96,11 +111,11 @@ def ensemble_probabilities(
     """`known` has a one-hot row for each node whose label is known, and zeros for the others."""
     mixtures = ensemble.without_labels if known is None else ensemble.with_labels
     assert mixtures is not None
-    scores = _views(ensemble.classifiers, head, features, known)
-    return mixtures.of_smoothings(_smoothed(mixtures.of_views, scores, features, known))
+    scores = views_of(ensemble.classifiers, head, features, known)
+    return mixtures.of_smoothings(_smoothed(mixtures.of_views, scores, features.walk, known))
 
 
-def _fit_classifiers(problem: Problem, nodes: np.ndarray) -> Classifiers:
+def fit_classifiers(problem: Problem, nodes: np.ndarray) -> Classifiers:
     features, rows = problem.features, problem.training
     targets = problem.known(nodes)[rows]
     ridges = views.fit_ridges(features, rows, targets)
@@ -112,7 +127,7 @@ def _fit_classifiers(problem: Problem, nodes: np.ndarray) -> Classifiers:
     return Classifiers(ridges, views.fit_on_attributes(features.own, rows, targets), network)
 
 
-def _views(
+def views_of(
     classifiers: Classifiers, head: HeadSettings, features: Features, known: np.ndarray | None
 ) -> np.ndarray:
     parts = [views.ridge_views(classifiers.ridges, features)]
@@ -127,9 +142,9 @@ def _views(
 
 
 def _smoothed(
-    first: Mixture, scores: np.ndarray, features: Features, known: np.ndarray | None
+    first: Mixture, scores: np.ndarray, walk: Diffusion, known: np.ndarray | None
 ) -> np.ndarray:
     probabilities = first(scores[: len(first.weights)])
     if known is not None:
         probabilities = np.where(known.any(axis=1, keepdims=True), known, probabilities)
-    return np.asarray(views.smoothed_views(features.walk, probabilities))
+    return np.asarray(views.smoothed_views(walk, probabilities))

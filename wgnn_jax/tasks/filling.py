@@ -19,8 +19,14 @@ GUESSES, GROUPS, _ENOUGH_CELLS = len(_PRIOR), 8, 50
 
 class Factors(NamedTuple):
     scores: Array  # [nodes, k]: the centred attributes, with zero in the holes, on the factors
-    share: Array  # [nodes, 1]: of each node's cells that are holes
+    nearby: Array  # [nodes, k]: the neighbourhood's mean of those, once filled
     s: Array
+
+
+@jax.jit
+def with_nearby(walk: Diffusion, scores: Array, share: Array, s: Array) -> Factors:
+    """`share` is `[nodes, 1]`: of each node's cells that are holes."""
+    return Factors(scores, walk.means @ propagate(walk.means, scores, share), s)
 
 
 @jax.jit
@@ -36,11 +42,10 @@ def guesses(walk: Diffusion, cells: Array, factors: Factors, vt: Array) -> Array
     known, width = jnp.nan_to_num(cells), cells.shape[1]
     near = running_sums(means.__matmul__, jnp.hstack([known, 1 - holes]), (1, 4))
     near = near[..., :width] / (near[..., width:] + 0.1)
-    nearby = means @ propagate(means, factors.scores, factors.share)
     # At a hole, s² / (s² + c) gives the regression on the other columns, up to a column's scale.
     power = factors.s**2
     filters = [power / (power + c + 1e-30) for c in (jnp.mean(power) / 4, jnp.mean(power[:4]))]
-    regressions = [matmul(z * f[None], vt) for z in (factors.scores, nearby) for f in filters]
+    regressions = [matmul(z * f[None], vt) for z in factors[:2] for f in filters]
     by_degree = low + walk.root * propagate(means, (known - low) * (1 - holes) / walk.root, holes)
     return jnp.stack([propagate(means, known, holes), by_degree, *near, *regressions])
 
