@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 import wgnn_jax as wg
 from wgnn_jax.embedding.depths import one_step_hop, scaled_cost
+from wgnn_jax.estimators import heads
 from wgnn_jax.estimators.trust import Trial
 from wgnn_jax.graph.means import diffusion
 
@@ -129,3 +130,32 @@ def test_the_mean_over_a_hub_of_a_million_keeps_float32_precision(rng):
     found = diffusion(graph, len(x)).means @ jnp.asarray(x)
     np.testing.assert_allclose(found[0], x.mean(axis=0), atol=1e-4)
     np.testing.assert_allclose(found[1:], (x[0] + x[1:]) / 2, atol=1e-6)
+
+
+def test_nested_folds_share_their_fits_and_never_see_the_judged_labels(monkeypatch):
+    data, fits, mixed = wg.synthetic_graph(), [], []
+    fit_classifiers, fit_ensemble = heads.fit_classifiers, heads.fit_ensemble
+
+    def counted(problem, nodes):
+        fits.append(nodes)
+        return fit_classifiers(problem, nodes)
+
+    def checked(problem, fitted_to, kept, folds, inductive):
+        mixed.append(all(sorted([*fold.kept, *fold.held]) == sorted(kept) for fold in folds))
+        return fit_ensemble(problem, fitted_to, kept, folds, inductive)
+
+    monkeypatch.setattr(heads, "fit_classifiers", counted)
+    monkeypatch.setattr(heads, "fit_ensemble", checked)
+    roomy = wg.WGNNClassifier().fit(data.graph, data.x, data.y, data.train_mask)
+    assert (len(fits), mixed) == (10 + 5 + 1, [True] * 6)  # Without two folds, one, and none.
+    monkeypatch.setattr(heads, "_REMEMBERED_CELLS", 1)
+    tight = wg.WGNNClassifier().fit(data.graph, data.x, data.y, data.train_mask)
+    np.testing.assert_array_equal(tight.predict_proba(), roomy.predict_proba())
+    assert tight.estimated_accuracy_ == roomy.estimated_accuracy_
+
+
+def test_holes_too_many_to_store_are_refused_at_once():
+    shape = 2_000_000, 500_000
+    x, observed = (scipy.sparse.csr_array(shape, dtype=kind) for kind in (float, bool))
+    with pytest.raises(MemoryError, match="whole nodes"):
+        wg.embed(wg.make_graph([0], [1], shape[0]), x, observed=observed)

@@ -1,3 +1,4 @@
+import csv
 import gzip
 import os
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import wgnn_jax as wg
 from wgnn_jax.io.cells import as_typed
+from wgnn_jax.io.output import write_table
 from wgnn_jax.io.tables import Reading, read_table
 
 NODES = "id,size,colour\n007,1.5,red\n7,,None\nNA,-2,?\n1234567890123456789,NA,red\n"
@@ -175,3 +177,26 @@ def test_public_tables(file, rows, kinds, holes):
     x = read_table(path, "", Reading(missing=["-200"])).typed([])
     found = len(x), "".join(dtype.kind for dtype in x.dtypes), x.isna().sum().sum()
     assert found == (rows, kinds, holes)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
+@pytest.mark.parametrize("odd", ["plain", 'a "b"', "a,b\tc", "two\nlines", "é"])
+def test_written_text_reads_back(tmp_path, suffix, odd):
+    table = pd.DataFrame(
+        {
+            "id": ["007", odd, None],
+            odd: np.array([0.1, np.nan, 1e-30], np.float32),
+            "whole": pd.array([2**60 + 1, None, -1], "Int64"),
+            "flag": pd.array([True, None, False], "boolean"),
+            "day": pd.to_datetime(["2020-01-02", None, "1999-12-31"]),
+        }
+    )
+    write_table(path := tmp_path / f"out{suffix}", table)
+    with path.open(encoding="utf-8", newline="") as file:
+        assert list(csv.reader(file, delimiter="," if suffix == ".csv" else "\t")) == [
+            ["id", odd, "whole", "flag", "day"],
+            ["007", "0.1", str(2**60 + 1), "True", "2020-01-02"],
+            [odd, "", "", "", ""],
+            ["", "1e-30", "-1", "False", "1999-12-31"],
+        ]
+    assert (odd not in ("plain", "é")) == ('"' in path.read_text(encoding="utf-8"))

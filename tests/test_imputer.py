@@ -17,6 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
+from wgnn_jax.graph.similarity import nearest
 from wgnn_jax.tasks import adversarial
 from wgnn_jax.tasks.gaussian import Gaussian
 from wgnn_jax.tasks.settings import ImputationSettings
@@ -195,3 +196,11 @@ def test_the_imputer_trains_end_to_end_with_a_classifier(iris_graph):
     assert np.mean((model.apply(params, iris_graph)[0].argmax(axis=1) == SPECIES)[1::2]) > 0.85
     before, after = (p["params"]["imputer"]["encoder"]["kernel"] for p in (start, params))
     assert not np.allclose(before, after)
+
+
+@pytest.mark.parametrize("count", [704, 701, 20])
+def test_the_nearest_rows_are_exact(rng, count):
+    (queries, weights), anchors = rng.random((2, 9, 4)), rng.normal(size=(count, 4))
+    distances = np.sum(weights[:, None] * (queries[:, None] - anchors[None]) ** 2, axis=2)
+    found = nearest(*map(jnp.asarray, (queries, weights, anchors)), 7)
+    np.testing.assert_array_equal(found, np.argsort(distances, axis=1)[:, :7])

@@ -5,6 +5,7 @@ import doctest
 import importlib
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,12 +24,49 @@ def test_every_public_name_loads():
     assert [name for name in wg.__all__ if f"`{name}" not in listed] == []
 
 
+def imported(source):
+    """The full names of what a module imports, wherever in it that happens."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, "Imports are absolute."
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def upward(layer, source):
+    """The package's root offers every layer, so only the top one may import it."""
+    targets = [f"{name}.".split(".")[1] for name in imported(source) if name.startswith("wgnn_jax")]
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    return [target for target in targets if target not in allowed and layer != LAYERS[-1]]
+
+
 def test_imports_point_down_the_layers():
     for path in SOURCES:
         layer = path.relative_to(ROOT / "wgnn_jax").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if layer in LAYERS and isinstance(node, ast.ImportFrom) and "wgnn_jax." in node.module:
-                assert LAYERS.index(node.module.split(".")[1]) <= LAYERS.index(layer), path
+        if not layer.startswith("__"):
+            assert upward(layer, path.read_text(encoding="utf-8")) == [], path
+
+
+@pytest.mark.parametrize(
+    "line", ["import wgnn_jax.io.tables", "from wgnn_jax import tasks", "import wgnn_jax as wg"]
+)
+def test_the_layer_check_sees_every_form_of_import(line):
+    assert upward("graph", f"def f():\n    {line}")
+
+
+def test_every_definition_is_used():
+    """Each function, class and constant is named again in the package, or is in the manual."""
+    text = "".join(p.read_text("utf-8") for p in [*SOURCES, *ROOT.glob("docs/*.md")])
+    uses, defined = Counter(re.findall(r"\w+", text)), Counter()
+    for path in SOURCES:
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                registered = any("defjvp" in ast.unparse(d) for d in node.decorator_list)
+                defined[node.name] += not (registered or node.name.startswith("__"))
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                defined[node.id] += node.id.isupper()
+    assert [name for name, count in defined.items() if count >= uses[name]] == []
 
 
 def test_the_core_imports_no_tables_or_files():

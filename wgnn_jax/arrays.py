@@ -41,6 +41,11 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+def padded(x: Array, multiple: int) -> Array:
+    """With rows of zeros up to a `multiple`."""
+    return jnp.pad(x, [(0, -len(x) % multiple)] + [(0, 0)] * (x.ndim - 1))
+
+
 def check_count(name: str, value: Any, minimum: int = 1) -> int:
     """`value` as a Python integer, fit to decide a shape or a loop's length."""
     if is_traced(value):

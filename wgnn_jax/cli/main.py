@@ -1,5 +1,7 @@
 """The commands. Each imports its work, which is slow to load, only when it runs."""
 
+import atexit
+import gc
 import inspect
 import logging
 import signal
@@ -91,6 +93,9 @@ def predict(flags: Flags) -> None:
 def main(arguments: list[str] | None = None) -> None:
     """Run a command; bad input ends it with one message and exit status 1."""
     logging.basicConfig(format="Note: %(message)s")
+    # Collecting the libraries' many objects, while they load and at exit, would take a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     # As for Ctrl-C, so that a draft is removed.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from wgnn_jax.arrays import matmul
+from wgnn_jax.arrays import matmul, namespace
 from wgnn_jax.graph.means import Diffusion, running_sums
 from wgnn_jax.graph.sparse import SparseMatrix
 
@@ -39,8 +39,9 @@ def first_step(means: SparseMatrix, kernel: Array, log_p: Array) -> Array:
 
 def unit_rows(x: Array, power: float = 1.0) -> Array:
     """Each row over its length to the `power`; zero rows stay zero."""
-    length = jnp.sqrt(jnp.sum(x * x, axis=-1, keepdims=True))
-    return x / jnp.where(length > 0, length, 1) ** power
+    xp = namespace(x)
+    length = xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True))
+    return x / xp.where(length > 0, length, 1) ** power
 
 
 @jax.jit(static_argnames="depths")

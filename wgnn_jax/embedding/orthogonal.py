@@ -10,8 +10,8 @@ from jax.scipy.linalg import solve_triangular
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, matmul
-from wgnn_jax.graph.shards import AXIS, flat, over_mesh, padded
+from wgnn_jax.arrays import as_float, matmul, padded
+from wgnn_jax.graph.shards import AXIS, flat, over_mesh
 
 # A column is dependent if what is left of it is this many rounding errors of its length, or fewer.
 _DEPENDENT = 8
@@ -63,7 +63,7 @@ def _tall_skinny(rows: Array) -> tuple[Array, Array]:
 def _factor(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
     """Q and an invertible R with `u = Q R` to rounding; dependent columns are zero in Q."""
     rows, columns = u.shape
-    q, r = _householder(u) if mesh is None else over_mesh(_tall_skinny, mesh, padded(u, mesh))
+    q, r = _householder(u) if mesh is None else over_mesh(_tall_skinny, mesh, padded(u, mesh.size))
     noise = _DEPENDENT * jnp.finfo(u.dtype).eps * jnp.linalg.norm(r, axis=0)
 
     # Householder gives a dependent column an arbitrary direction, which later columns then avoid.

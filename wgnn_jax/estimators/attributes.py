@@ -11,10 +11,12 @@ import pandas as pd
 import scipy.sparse
 
 from wgnn_jax.estimators.columns import MAX_CATEGORIES, Column, ColumnEncoder
+from wgnn_jax.estimators.limits import check_memory
 from wgnn_jax.graph.sparse import SparseMatrix
 
 # Squared singular values must fit in float32.
 MAX_MAGNITUDE = 1e15
+_HOLE_BYTES = 30
 
 
 class Missingness(NamedTuple):
@@ -167,7 +169,12 @@ def read_observed(observed: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np
     """The nodes marked as unobserved, and the cells marked as observed if they are marked."""
     if observed is None:
         return np.zeros(shape[0], bool), None
-    observed = observed.toarray() if scipy.sparse.issparse(observed) else np.asarray(observed)
+    if scipy.sparse.issparse(observed):
+        job = f"Marking the holes among {shape[0]:,} × {shape[1]:,} cells"
+        advice = "Holes are stored one by one; observed can also mark whole nodes, at no cost."
+        check_memory(_HOLE_BYTES * (shape[0] * shape[1] - observed.nnz), job, advice)
+        observed = observed.toarray()
+    observed = np.asarray(observed)
     if observed.dtype != bool or observed.shape not in (shape, shape[:1]):
         raise ValueError(
             f"observed must be booleans of shape {shape[:1]}, one a node, or {shape}, one a cell; "

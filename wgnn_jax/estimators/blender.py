@@ -86,9 +86,9 @@ class Blender:
 
     def _factorised(self, probes: np.ndarray, whole: np.ndarray) -> tuple[Any, ...]:
         """Scores, shares of holes, s and vt. The `probes`' hidden cells must not shape the last."""
-        _, s, vt = truncated_svd(_without(self.own, probes), _RANK, self.key, iterations=2)
+        kept = _without(self.own, probes)
+        s, vt = map(np.asarray, truncated_svd(kept, _RANK, self.key, iterations=2)[1:])
         share = np.where(whole, 1, self.attributes.row_holes / self.own.shape[1])[:, None]
-        vt = np.asarray(vt)
         return multiply(_without(self.own, whole), vt.T), share.astype(vt.dtype), s, vt
 
     def _tried(

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wgnn_jax.arrays import INSIDE, namespace, on_cpu, round_up
+from wgnn_jax.arrays import INSIDE, namespace, on_cpu, padded, round_up
 
 # A long running sum drifts in float32, so a row of more runs than this is summed in pieces.
 _PIECE = 128
 # The fewest entries in a row, on average, for each length of run.
 _LENGTHS = {16: 20, 8: 7, 4: 2, 1: 0}
-_TILE = 4096
+_TILE, _LANES = 4096, 8
 
 
 class Runs(NamedTuple):
@@ -64,14 +64,16 @@ class Runs(NamedTuple):
     def added_to(self, start: Array, x: Array) -> Array:
         """`start + matrix @ x`, a tile of runs at a time, so that their sums stay in cache."""
         targets, owners = self.pieces or (self.rows, self.rows[:0])
-        tile = _TILE if on_cpu() else round_up(2**25 // x.shape[1] + 1, _TILE)
-        tile = max(1, min(len(targets), tile))
+        count, width = start.shape
+        size = _TILE if on_cpu() else round_up(2**25 // width + 1, _TILE)
+        size = max(1, min(len(targets), size))
         tiles = [
-            jnp.pad(a, [(0, -len(a) % tile)] + [(0, 0)] * (a.ndim - 1)).reshape(
-                -1, tile, *a.shape[1:]
-            )
+            padded(a, size).reshape(-1, size, *a.shape[1:])
             for a in (targets, self.columns, self.values)
         ]
+        # Rows of whole vectors are up to half again as fast, even after this copy.
+        spare = -width % _LANES if on_cpu() and width > 2 else 0
+        x = jnp.pad(x, ((0, 0), (0, spare)))
 
         def add(total: Array, tile: list[Array]) -> tuple[Array, None]:
             rows, columns, values = tile
@@ -82,5 +84,6 @@ class Runs(NamedTuple):
             )
             return total.at[rows].add(sum(rest, first), **INSIDE), None
 
-        total = lax.scan(add, jnp.pad(start, ((0, len(owners)), (0, 0))), tiles)[0]
-        return total.at[owners].add(total[len(start) :])[: len(start)] if self.pieces else total
+        total = lax.scan(add, jnp.pad(start, ((0, len(owners)), (0, spare))), tiles)[0]
+        total = total.at[owners].add(total[count:]) if self.pieces else total
+        return total[:count, :width]

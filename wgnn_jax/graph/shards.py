@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.multihost_utils import process_allgather
@@ -56,11 +55,6 @@ def over_mesh(function: Callable[..., Any], mesh: Mesh, split: Any, *shared: Any
         "check_vma": False,
     }
     return jax.shard_map(function, **options)(split, *shared)
-
-
-def padded(x: Array, mesh: Mesh) -> Array:
-    """With enough rows of zeros to split evenly."""
-    return jnp.pad(x, [(0, -len(x) % mesh.size)] + [(0, 0)] * (x.ndim - 1))
 
 
 def deal(

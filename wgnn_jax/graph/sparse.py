@@ -10,9 +10,9 @@ import scipy.sparse
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from wgnn_jax.arrays import as_float, matmul
+from wgnn_jax.arrays import as_float, matmul, padded
 from wgnn_jax.graph.runs import Runs
-from wgnn_jax.graph.shards import AXIS, over_mesh, padded
+from wgnn_jax.graph.shards import AXIS, over_mesh
 
 
 @jax.tree_util.register_dataclass
@@ -68,7 +68,7 @@ class SparseMatrix:
         return SparseMatrix(entries, self.right, self.left, self.entries)
 
     def __matmul__(self, x: Array) -> Array:
-        return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), jnp.asarray(x))
+        return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), x)
 
     def without(self, rows: Array) -> "SparseMatrix":
         """With zeros in the rows marked True."""
@@ -103,12 +103,12 @@ def multiply(a: Any, x: Any, mesh: Mesh | None = None) -> Array:
         def part(entries: Runs, left: Array, right: Array, x: Array) -> Array:
             return lax.psum(SparseMatrix(entries, left / mesh.size, right) @ x, AXIS)
 
-        entries = jax.tree.map(lambda x: padded(x, mesh), a.entries._replace(pieces=None))
+        entries = jax.tree.map(lambda x: padded(x, mesh.size), a.entries._replace(pieces=None))
         return over_mesh(part, mesh, entries, a.left, a.right, x)
     if a.shape[0] < a.shape[1]:
-        both = padded(a.T, mesh), padded(x, mesh)
+        both = padded(a.T, mesh.size), padded(x, mesh.size)
         return over_mesh(lambda own: lax.psum(matmul(own[0].T, own[1]), AXIS), mesh, both)
     rows = over_mesh(
-        lambda a, x: lax.all_gather(matmul(a, x), AXIS, tiled=True), mesh, padded(a, mesh), x
+        lambda a, x: lax.all_gather(matmul(a, x), AXIS, tiled=True), mesh, padded(a, mesh.size), x
     )
     return rows[: len(a)]

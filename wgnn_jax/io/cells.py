@@ -52,5 +52,5 @@ def as_typed(values: pd.Series, examples: list[str], decimal: str | None) -> lis
     style = f".{max((len(found[1]) for found in fractions if found), default=0)}f"
     if any("e" in text.lower() for text in examples) or int(style[1:-1]) > 8:
         style = ".8g" if (values % 1).any() else ".0f"
-    rounded = (format(value, style) for value in values.tolist())
-    return [re.sub(r"^-(?=[0.]*$)", "", text).replace(".", decimal or ".") for text in rounded]
+    style, mark = "z" + style, decimal or "."  # z writes -0.0 as 0.0.
+    return [format(value, style).replace(".", mark) for value in values.tolist()]

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -50,13 +51,12 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_table(path: Path, table: pd.DataFrame, matrix: tuple[str, int] | None = None) -> None:
     """In an npz file each column is an array; `matrix` names one for those from a place on."""
-    texts = [j for j, dtype in enumerate(table.dtypes) if dtype.kind == "O"]
     with replacing(path) as draft:
         if draft.suffix == ".npz":
             name, start = matrix or ("", table.shape[1])
             arrays: dict = {
-                str(column): cells.to_numpy(str if j in texts else None)
-                for j, (column, cells) in enumerate(table.iloc[:, :start].items())
+                str(column): cells.to_numpy(str if cells.dtype.kind == "O" else None)
+                for column, cells in table.iloc[:, :start].items()
             }
             if matrix:
                 arrays |= {name: table.iloc[:, start:].to_numpy()}
@@ -65,11 +65,27 @@ def write_table(path: Path, table: pd.DataFrame, matrix: tuple[str, int] | None 
         elif draft.suffix == ".parquet":
             table.to_parquet(draft, index=False)
         else:
-            table, separator = table.copy(), "\t" if draft.suffix == ".tsv" else ","
-            for j in texts:
-                table.isetitem(j, inert(table.iloc[:, j]))
-            header = list(inert(table.columns.to_series()))
-            table.to_csv(draft, sep=separator, index=False, header=header)
+            _write_text(draft, table, "\t" if draft.suffix == ".tsv" else ",")
+
+
+def _write_text(path: Path, table: pd.DataFrame, separator: str) -> None:
+    """Arrow formats numbers ten times as fast as pandas, but quotes all texts or none."""
+    import pyarrow.csv
+
+    columns, quoted = [], table.shape[1] == 1  # A lone empty cell would be a blank line.
+    for _, cells in table.items():
+        if cells.dtype.kind == "O":
+            cells = inert(cells)
+            quoted |= re.search(f'["\r\n{separator}]', "".join(cells.tolist())) is not None
+        elif cells.dtype.kind not in "iuf":
+            cells = cells.astype(str).where(cells.notna(), "")
+        columns.append(pyarrow.array(cells))
+    header = list(inert(table.columns.to_series()))
+    table.head(0).to_csv(path, sep=separator, index=False, header=header, lineterminator="\n")
+    style = {"delimiter": separator, "quoting_style": "needed" if quoted else "none"}
+    with path.open("ab") as file:
+        options = pyarrow.csv.WriteOptions(include_header=False, **style)
+        pyarrow.csv.write_csv(pyarrow.table(columns, names=header), file, options)
 
 
 def inert(column: pd.Series) -> pd.Series:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,13 @@ class Reading:
     missing: Sequence[Any] = ()  # more ways to write a hole
     decimal: str | None = None
     skip: int | None = None  # the lines above the table
+
+
+class _Parsed(NamedTuple):
+    codes: np.ndarray  # each cell's place among the column's distinct texts
+    texts: np.ndarray
+    numbers: np.ndarray  # of each text, or NaN
+    hole: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,17 +87,9 @@ class Table:
             column.map(lambda cell: meanings.get(str(cell), cell), "ignore") if meanings else column
         )
 
-    def numbers(self, name: Any, flag: str, advice: str = "") -> pd.Series:
+    def numbers(self, name: Any, flag: str) -> pd.Series:
         """A column that must hold numbers; holes are NaN."""
-        codes, texts = self._texts(name, flag)
-        numbers, hole = self._parse(name, texts)
-        if (bad := ~np.isfinite(numbers) & ~hole).any():
-            row = int(bad[codes].argmax())
-            raise ValueError(
-                f"{self.place(row)}: {texts[codes[row]]!r} in column {name!r} is not a finite "
-                f"number. Write a plain number{advice}."
-            )
-        return pd.Series(np.where(hole, np.nan, numbers)[codes], self.cells.index)
+        return self._as_numbers(name, self._parse(name, flag), "")
 
     def values(self, name: Any) -> pd.Series:
         """A column as numbers or dates if that is what it holds, else as text; holes are NaN."""
@@ -100,8 +99,7 @@ class Table:
             return column.mask(column.isin(holes)) if holes else column
         if name in self.grid.nominal:
             return self.categories(name, "")
-        codes, texts = self._texts(name, "")
-        numbers, hole = self._parse(name, texts)
+        codes, texts, numbers, hole = parsed = self._parse(name, "")
         counts, odd = np.bincount(codes), ~np.isfinite(numbers) & ~hole
         words = odd.copy()
         words[odd] = ~text.matching(texts[odd], text.NUMBER_LIKE)
@@ -115,7 +113,8 @@ class Table:
         mostly_words = 2 * counts[words].sum() > counts[~hole].sum() or words.sum() > 10
         if mostly_words or common or text.matching(texts[~hole], text.CODE).any():
             return self.categories(name, "").astype(object)
-        return self.numbers(name, "", f", or pass --missing with it, or --categorical {name}")
+        advice = f", or pass --missing with it, or --categorical {name}"
+        return self._as_numbers(name, parsed, advice)
 
     def typed(
         self,
@@ -160,31 +159,41 @@ class Table:
                 return ","
         return self.reading.decimal
 
-    def _texts(self, name: Any, flag: str) -> tuple[np.ndarray, np.ndarray]:
+    def _parse(self, name: Any, flag: str) -> _Parsed:
         codes, values = pd.factorize(self.column(name, flag), use_na_sentinel=False)
-        values = np.asarray(values, object)
-        return codes, values if self.grid else np.array(list(map(str, values)), object)
+        texts = np.asarray(values, object)
+        texts = texts if self.grid else np.array(list(map(str, texts)), object)
+        missing = list(map(str, self.reading.missing))
+        numbers = text.to_numbers(texts, self._decimal_of(name, texts))
+        hole = pd.Index(texts, object).isin([*text.HOLES, *text.HOLES_AMONG_NUMBERS, *missing])
+        hole |= np.isin(numbers, text.to_numbers(missing, self.decimal))
+        return _Parsed(codes, texts, numbers, hole)
 
-    def _parse(self, name: Any, texts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each text's number, and whether it is a hole."""
-        numbers, missing = (
-            text.to_numbers(texts, self.decimal),
-            list(map(str, self.reading.missing)),
-        )
-        if self.reading.decimal is None:
-            mark, other = (".", ",") if self.decimal else (",", ".")
-            marked = texts[[mark in cell for cell in texts]] if len(texts) else texts
-            unclear = len(marked) and text.matching(marked, text.GROUPED % f"[{mark}]").all()
-            if unclear and not any(other in cell for cell in texts):
+    def _decimal_of(self, name: Any, texts: np.ndarray) -> str | None:
+        """The table's mark, unless that was only inferred and this column has no comma."""
+        if self.reading.decimal is not None:
+            return self.reading.decimal
+        mark, other = (".", ",") if self.decimal else (",", ".")
+        joined = "".join(texts)
+        if mark in joined and other not in joined:
+            marked = texts[[mark in cell for cell in texts]]
+            if text.matching(marked, text.GROUPED % f"[{mark}]").all():
                 row = int(np.argmax(self.cells[name].astype(str) == marked[0]))
                 raise ValueError(
                     f"{self.place(row)}: the {mark!r} in {marked[0]!r}, column {name!r}, may mark "
                     "decimals or thousands. Pass --decimal , or --decimal . to say which is used."
                 )
-            if mark == "." and not any("," in cell for cell in texts):
-                numbers = text.to_numbers(texts)
-        hole = pd.Index(texts, object).isin([*text.HOLES, *text.HOLES_AMONG_NUMBERS, *missing])
-        return numbers, hole | np.isin(numbers, text.to_numbers(missing, self.decimal))
+        return self.decimal if "," in joined else None
+
+    def _as_numbers(self, name: Any, parsed: _Parsed, advice: str) -> pd.Series:
+        codes, texts, numbers, hole = parsed
+        if (bad := ~np.isfinite(numbers) & ~hole).any():
+            row = int(bad[codes].argmax())
+            raise ValueError(
+                f"{self.place(row)}: {texts[codes[row]]!r} in column {name!r} is not a finite "
+                f"number. Write a plain number{advice}."
+            )
+        return pd.Series(np.where(hole, np.nan, numbers)[codes], self.cells.index)
 
 
 def read_table(

@@ -45,7 +45,8 @@ def guesses(walk: Diffusion, cells: Array, factors: Factors, vt: Array) -> Array
     # At a hole, s² / (s² + c) gives the regression on the other columns, up to a column's scale.
     power = factors.s**2
     filters = [power / (power + c + 1e-30) for c in (jnp.mean(power) / 4, jnp.mean(power[:4]))]
-    regressions = [matmul(z * f[None], vt) for z in factors[:2] for f in filters]
+    sources = factors.scores, factors.nearby
+    regressions = [matmul(z * f[None], vt) for z in sources for f in filters]
     by_degree = low + walk.root * propagate(means, (known - low) * (1 - holes) / walk.root, holes)
     return jnp.stack([propagate(means, known, holes), by_degree, *near, *regressions])
 
