@@ -1,5 +1,6 @@
 """Ratings laid out for matrix products: each owner's are cut into chunks of one length."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -53,20 +54,19 @@ class Chunks(NamedTuple):
     def grams(self, count: int, table: Array, weights: Array, stage: Array) -> Array:
         """`[count, k, k]`: for each owner, the sum of `weights[other] * z zᵀ` over its ratings.
 
-        z is `table[other]`, with the rating added to its last entry.
+        z is `table[other]`, whose first entry is 1, with the rating added to its last.
         """
         last = (jnp.arange(table.shape[1]) == table.shape[1] - 1).astype(table.dtype)
-        roots = jnp.sqrt(weights)
+        table *= jnp.sqrt(weights)[:, None]
 
         def add(index: Array, total: Array) -> Array:
             tile = Chunks._make((*(x[index] for x in self[:-1]), None))
-            z, root = (x.at[tile.others].get(**INSIDE) for x in (table, roots))
-            z = (z + tile.values[..., None] * last) * (root * (tile.stages <= stage))[..., None]
+            z = table.at[tile.others].get(**INSIDE)
+            z += (tile.values[..., None] * z[..., :1]) * last
+            z *= (tile.stages <= stage)[..., None]
             # Written out, the terms fuse into one loop, three times as fast as a batched product.
-            first, *rest = (
-                x[:, :, None] * x[:, None] for x in jnp.unstack(lax.optimization_barrier(z), axis=1)
-            )
-            return total.at[tile.owners].add(sum(rest, first), **INSIDE)
+            terms = (x[:, :, None] * x[:, None] for x in jnp.unstack(z, axis=1))
+            return total.at[tile.owners].add(reduce(jnp.add, terms), **INSIDE)
 
         return lax.fori_loop(
             0, self.used, add, jnp.zeros((count, *2 * table.shape[1:]), table.dtype)

@@ -4,6 +4,7 @@ A product sums each run in registers and adds it to its row once, which is sever
 than adding entry by entry. How many runs there are depends on the shapes alone.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -78,11 +79,11 @@ class Runs(NamedTuple):
         def add(total: Array, tile: list[Array]) -> tuple[Array, None]:
             rows, columns, values = tile
             # Written out, the terms fuse into one loop; XLA would store them for a reduction.
-            first, *rest = (
+            terms = (
                 values[:, j, None] * x.at[columns[:, j]].get(**INSIDE)
                 for j in range(columns.shape[1])
             )
-            return total.at[rows].add(sum(rest, first), **INSIDE), None
+            return total.at[rows].add(reduce(jnp.add, terms), **INSIDE), None
 
         total = lax.scan(add, jnp.pad(start, ((0, len(owners)), (0, spare))), tiles)[0]
         total = total.at[owners].add(total[count:]) if self.pieces else total

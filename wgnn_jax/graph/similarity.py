@@ -21,7 +21,7 @@ _KEPT_SHARE, _GROUP = 1 - 0.9772, 16
 def nearest(queries: Array, weights: Array, anchors: Array, count: int) -> Array:
     """`[queries, count]`, nearest first, by squared distances in which each cell has a weight."""
     sides = jnp.hstack([2 * weights * queries, -weights]), jnp.hstack([anchors, anchors**2])
-    return _in_blocks(lambda row: _top(matmul(sides[1], row), count)[1], sides[0], anchors)
+    return _in_blocks(lambda row: _largest(matmul(row, sides[1].T), count), sides[0], anchors)
 
 
 @jax.jit(static_argnames="count")
@@ -36,21 +36,20 @@ def _most_similar(rows: Array, anchors: Array, count: int) -> tuple[Array, Array
         # One typical cell is added, or rows that share almost nothing would look identical.
         similarity = 1 / (1 + jnp.sqrt((jnp.maximum(squares, 0) + typical) / (shared + 1)))
         itself = (shared == has.sum()) & (shared == seen.sum(axis=1)) & (squares <= 1e-6 * shared)
-        return _top(jnp.where(itself, 0, similarity), count)
+        return lax.top_k(jnp.where(itself, 0, similarity), count)
 
     return _in_blocks(search, rows, anchors)
 
 
-def _top(scores: Array, count: int) -> tuple[Array, Array]:
-    """`lax.top_k`, but for the order of ties: they all lie in the groups with the best maxima."""
+def _largest(scores: Array, count: int) -> Array:
+    """Their places, largest first. They all lie in the groups that have the largest maxima."""
     if len(scores) < 4 * _GROUP * count:
-        return lax.top_k(scores, count)
+        return lax.top_k(scores, count)[1]
     groups = jnp.pad(scores, (0, -len(scores) % _GROUP), constant_values=-jnp.inf)
     groups = groups.reshape(_GROUP, -1)
     best = lax.top_k(reduce(jnp.maximum, groups), count)[1]
     places = (best[None] + groups.shape[1] * jnp.arange(_GROUP, dtype=best.dtype)[:, None]).ravel()
-    values, found = lax.top_k(groups.ravel().at[places].get(**INSIDE), count)
-    return values, places[found]
+    return places[lax.top_k(groups.ravel().at[places].get(**INSIDE), count)[1]]
 
 
 def _in_blocks(search: Callable[[Array], Any], rows: Array, anchors: Array) -> Any:

@@ -5,6 +5,7 @@ is the user's times the item's. The prior mean of each bias and factor is a regr
 and on the neighbours' own. Every variance is estimated along the way, so none is tuned.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -86,24 +87,27 @@ def _update(
     draws = jax.random.normal(key, (size, rows + side.features.shape[1]), state.latent.dtype)
     rated = (side.counts[1] > 0).astype(draws.dtype)
     table = jnp.concatenate([jnp.ones_like(other.latent[:1]), other.latent[1:], -other.latent[:1]])
-    grams = jnp.moveaxis(side.ratings.grams(rows, table.T, other.noise, stage), 0, 2)
-    evidence = state.noise * jnp.diagonal(grams).T[:-1]
+    grams = side.ratings.grams(rows, table.T, other.noise, stage)
+    evidence = state.noise * jnp.diagonal(grams, axis1=1, axis2=2).T[:-1]
     variance = 1 / (evidence + state.precision[:, None])
-    latent = jnp.concatenate([state.latent, -jnp.ones_like(state.latent[:1])])
-    slopes = state.noise * jnp.sum(grams[:-1] * latent[None], axis=1)
+    latent = jnp.concatenate(
+        [state.latent, -jnp.ones_like(state.latent[:1])]
+    )  # -1 takes the rating.
+    slopes = _times(grams, latent)
     prior, coefficients, pull = _regress(
-        side, state, state.noise * grams[:-1, :-1], slopes, draws[:, rows:]
+        side, state, grams, evidence, state.noise * slopes.T[:-1], draws[:, rows:]
     )
 
-    def coordinate(j: Array, loop: tuple[Array, Array]) -> tuple[Array, Array]:
-        latent, means = loop  # `latent` ends in a row of -1, which takes the rating.
-        slope = state.noise * jnp.sum(grams[j] * latent, axis=0)
-        mean = latent[j] - variance[j] * (slope + state.precision[j] * (latent[j] - prior[j]))
+    def coordinate(j: Array, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        latent, means, slopes = loop
+        slope = state.noise * slopes[:, j] + state.precision[j] * (latent[j] - prior[j])
+        mean = latent[j] - variance[j] * slope
         drawn = mean + rated * jnp.sqrt(variance[j]) * draws[j, :rows]
-        return latent.at[j].set(drawn), means.at[j].set(mean)
+        slopes += grams[:, j] * (drawn - latent[j])[:, None]
+        return latent.at[j].set(drawn), means.at[j].set(mean), slopes
 
-    latent, means = lax.fori_loop(0, size, coordinate, (latent, state.latent))
-    squares = jnp.maximum(jnp.sum(jnp.sum(grams * latent[None], axis=1) * latent, axis=0), 0)
+    latent, means, slopes = lax.fori_loop(0, size, coordinate, (latent, state.latent, slopes))
+    squares = jnp.maximum(jnp.sum(slopes.T * latent, axis=0), 0)
     typical = (squares.sum() + 1) / (counts.sum() + 1) + 1e-3
     noise = (counts + noise_prior) / (squares + noise_prior * typical)
     latent = latent[:-1]
@@ -112,8 +116,13 @@ def _update(
     return State(latent, noise, precision, coefficients, pull), Summary(means, doubt, noise)
 
 
+def _times(grams: Array, z: Array) -> Array:
+    """`[rows, k]`: each row's Gram matrix times its column of `z`, which may be shorter than k."""
+    return reduce(jnp.add, (grams[:, j] * column[:, None] for j, column in enumerate(z)))
+
+
 def _regress(
-    side: Side, state: State, grams: Array, slopes: Array, draws: Array
+    side: Side, state: State, grams: Array, evidence: Array, slopes: Array, draws: Array
 ) -> tuple[Array, Array, Array]:
     """The prior means, after one noisy step on their coefficients and on the neighbours' pull.
 
@@ -121,7 +130,7 @@ def _regress(
     a row with few ratings mostly repeats its prior.
     """
     x, beta, pull = side.features, state.coefficients, state.pull
-    prior, evidence = matmul(beta, x.T), jnp.diagonal(grams).T
+    prior = matmul(beta, x.T)
     near = 0 * prior if side.neighbours is None else (side.neighbours @ (state.latent - prior).T).T
     prior += pull[:, None] * near
     share = state.precision[:, None] / (evidence + state.precision[:, None])
@@ -137,7 +146,7 @@ def _regress(
     length = (jnp.sum(gradient * step, axis=1) / along)[:, None]
     # All factors step at once, so where they explain the same error they would overshoot.
     shift = share * length * moved
-    together = jnp.sum(jnp.sum(grams * shift[None], axis=1) * shift)
+    together = jnp.sum(state.noise * _times(grams, shift).T[:-1] * shift)
     length *= 0.7 / jnp.maximum(together / (jnp.sum(evidence * shift**2) + 1e-12), 1)
 
     residual -= weight * length * moved
