@@ -18,7 +18,7 @@ from wgnn_jax.tasks import filling
 
 _RANK = 48
 # A block has about this many cells, within these limits on its columns.
-_BLOCK_CELLS, _NARROWEST, _WIDEST = 2**22, 16, 128
+_BLOCK_CELLS, _NARROWEST, _WIDEST = 2**22, 32, 128
 # A trial hides cells in one of this many parts of the nodes; small graphs try every part.
 _PARTS, _ENOUGH_PROBES = 4, 1500
 

@@ -28,7 +28,7 @@ from wgnn_jax.tasks.views import Features
 _BLIND_EPOCHS = 200
 # The default's few weights use no more held-out labels than this.
 _MOST_HELD = 10_000
-_REMEMBERED_CELLS = 2**22  # nodes × classes; each has about 15 views
+_REMEMBERED_CELLS = 2**23  # nodes × classes; each has about 15 views
 
 # From the nodes to train on, to a head and every node's probabilities.
 Trainer = Callable[[np.ndarray], tuple[Any, np.ndarray]]

@@ -58,8 +58,10 @@ def moments(guessed: Array, truth: Array, weight: Array, probes: Array) -> Array
     They are summed over the cells of `weight` 1. `probes` is `[groups, nodes]`, padded with
     positions past the last node.
     """
-    both = jnp.concatenate([guessed, jnp.nan_to_num(truth)[None]]) * weight[None]
-    both = both.at[:, probes].get(mode="fill", fill_value=0)
+    guessed, truth, weight = (
+        x.at[:, probes].get(mode="fill", fill_value=0) for x in (guessed, truth[None], weight[None])
+    )
+    both = jnp.concatenate([guessed, jnp.nan_to_num(truth)]) * weight
     return jnp.einsum("agnj,bgnj->gjab", both, both, precision="highest")
 
 
