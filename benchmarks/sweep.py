@@ -55,6 +55,7 @@ def on_graph(feature: str, size: int) -> Job:
         return partial(with_pyg, graph._asdict() | named | {"x": x, "y": y})
     return {
         "classify": lambda: wg.WGNNClassifier().fit(graph, x, y, *inputs.masks(size)[:2]),
+        "few": lambda: wg.WGNNClassifier().fit(graph, x, y, np.arange(size) < 160),
         "embed": lambda: wg.embed(graph, x),
         "fill": lambda: wg.fill_attributes(graph, x),
     }[feature]
@@ -82,13 +83,25 @@ def table_file(size: int) -> Job:
     return "impute table.csv --output out.csv"
 
 
+def saved_classifier(size: int) -> Job:
+    command(graph_files(f"classify {_FILES} --label y --save model", size))
+    return f"predict model {_FILES}"
+
+
+def command(line: Any) -> None:
+    from wgnn_jax.cli.main import main
+
+    with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
+        main(line.split())
+
+
 def save_and_load(size: int) -> Job:
     model = on_graph("classify", size)()
     return lambda: (wg.save(model, "model"), wg.load("model"))[0]
 
 
 _FILES = "--edges edges.csv --nodes nodes.csv --output out.csv"
-_NODES = (1000, 5000, 50_000)
+_NODES, _ROWS = (1000, 20_000, 200_000), (1000, 10_000, 100_000)
 # Each feature's sizes, and what makes its job at one of them.
 FEATURES: dict[str, tuple[tuple[int, ...], Callable[[int], Job]]] = {
     "barycenters": (_NODES, barycenters),
@@ -96,6 +109,8 @@ FEATURES: dict[str, tuple[tuple[int, ...], Callable[[int], Job]]] = {
     "embed": (_NODES, partial(on_graph, "embed")),
     "fill": (_NODES, partial(on_graph, "fill")),
     "classify": ((1000, 100_000, 1_000_000), partial(on_graph, "classify")),
+    "PyG's FP + GCN": ((100_000,), partial(on_graph, "PyG")),
+    "classify, 160 labels": (_ROWS, partial(on_graph, "few")),
     "classify, sparse": ((1000, 20_000, 200_000), partial(on_graph, "sparse")),
     "complete": (
         (10_000, 1_000_000, 10_000_000),
@@ -113,23 +128,18 @@ FEATURES: dict[str, tuple[tuple[int, ...], Callable[[int], Job]]] = {
         _NODES,
         partial(graph_files, f"classify {_FILES} --label y --report r.html --save model"),
     ),
+    "wgnn predict": (_NODES, saved_classifier),
     "wgnn impute --edges": (
         _NODES,
         partial(graph_files, "impute nodes.csv --edges edges.csv --output out.csv"),
     ),
     "wgnn complete": ((10_000, 100_000, 1_000_000), ratings_file),
-    "wgnn impute": (_NODES, table_file),
-    "PyG's FP + GCN": ((100_000,), partial(on_graph, "PyG")),
+    "wgnn impute": (_ROWS, table_file),
 }
 
 
 def measure(feature: str, size: int) -> dict[str, Any]:
     """A command's cold run is a whole process; its warm run is a second call within one."""
-    from wgnn_jax.cli.main import main
-
-    def command(line: str) -> None:
-        with contextlib.suppress(SystemExit), contextlib.redirect_stdout(io.StringIO()):
-            main(line.split())
 
     def timed(call: Callable[[], Any]) -> float:
         began = time.perf_counter()
