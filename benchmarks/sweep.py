@@ -179,7 +179,7 @@ def main() -> None:
             row = records.get(key, partial(isolated, **key))
             warm = "" if row["warm"] is None else f" / {row['warm']:.2g}"
             cells[place] = f"{size:,}: {row['cold']:.1f}{warm}"
-        table.append([feature, *cells, f"{row['peak_mb'] / 1024:.1f}"])
+        table.append([feature, *cells, f"{row['peak_mb'] / 1000:.1f}"])
     print(markdown(["size: cold / warm seconds", "small", "large", "ten times", "peak GB"], table))
 
 

@@ -112,7 +112,7 @@ def read_edges(
     if any(names.dtype.kind != ids.dtype.kind or names.dtype == object for names in ends):
         ids, *ends = map(as_text, (ids, *ends))  # Such as a DataFrame's integers beside text.
     named = ends[0].append(ends[1]).unique()
-    extra = named[~named.isin(ids)]
+    extra = named[ids.get_indexer(named) < 0]  # isin loops over text in Python.
     if len(extra) == len(named) > 0:
         raise ValueError(
             f"{table.name} and {owner} share no id: the edges have ids such as "
