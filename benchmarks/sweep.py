@@ -178,7 +178,8 @@ def main() -> None:
             key = {"feature": feature, "size": size}
             row = records.get(key, partial(isolated, **key))
             warm = "" if row["warm"] is None else f" / {row['warm']:.2g}"
-            cells[place] = f"{size:,}: {row['cold']:.1f}{warm}"
+            cold = format(row["cold"], ".1f" if row["cold"] >= 1 else ".2g")
+            cells[place] = f"{size:,}: {cold}{warm}"
         table.append([feature, *cells, f"{row['peak_mb'] / 1000:.1f}"])
     print(markdown(["size: cold / warm seconds", "small", "large", "ten times", "peak GB"], table))
 
