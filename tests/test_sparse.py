@@ -75,3 +75,12 @@ def test_nan_reaches_only_the_neighbours():
     graph, x = wg.make_graph([0, 2, 3, 2], [1, 3, 4, 4]), np.ones((5, 1), np.float32)
     x[0] = np.nan
     assert np.isnan(neighbor_means(graph, x))[:, 0].tolist() == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [(np.ones((0, 5)), "rows and columns"), ([[1, np.nan], [0, 2]], "stored entries is NaN")],
+)
+def test_the_svd_refuses_an_empty_or_holed_sparse_matrix(x, message):
+    with pytest.raises(ValueError, match=message):
+        wg.truncated_svd(scipy.sparse.csr_array(np.array(x)), 2, jax.random.key(0))

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
 
-from wgnn_jax.arrays import check_count, check_values, matmul
+from wgnn_jax.arrays import check_count, check_values, is_traced, matmul
 from wgnn_jax.embedding.orthogonal import orthogonalize
 from wgnn_jax.graph.shards import flat
 from wgnn_jax.graph.sparse import SparseMatrix, as_matrix, multiply
@@ -29,10 +29,13 @@ def truncated_svd(
     Signs are fixed: the entry of largest magnitude in each row of `vt` is positive. Where `x` has
     a lower rank, the remaining factors are zero. The devices of a `mesh` share out the work.
     """
+    if len(shape := np.shape(x)) != 2 or 0 in shape:
+        raise ValueError(f"x must be a matrix with rows and columns, got shape {shape}.")
     matrix = as_matrix(x)
-    if len(matrix.shape) != 2 or 0 in matrix.shape:
-        raise ValueError(f"x must be a matrix with rows and columns, got shape {matrix.shape}.")
-    check_values("x", matrix.values if isinstance(matrix, SparseMatrix) else matrix, signed=True)
+    if not isinstance(matrix, SparseMatrix):
+        check_values("x", matrix, signed=True)
+    elif not is_traced(matrix) and not np.isfinite(matrix.values).all():
+        raise ValueError("x must be finite, but one of its stored entries is NaN or infinite.")
     rank = min(check_count("rank", rank), *matrix.shape)
     return _truncated_svd(
         matrix, key, rank, check_count("iterations", iterations), mesh and flat(mesh)

@@ -53,9 +53,8 @@ class Runs(NamedTuple):
             whole = (before <= piece * _PIECE) & ((piece + 1) * _PIECE <= ends[rows])
             targets = xp.where(whole, count + piece, rows)
             pieces = targets.astype(np.int32), rows[::_PIECE].astype(np.int32)
-        return cls(
-            rows.astype(np.int32), columns.astype(np.int32), values * (slots < stops), pieces
-        )
+        values = values * (slots < stops)
+        return cls(rows.astype(np.int32), columns.astype(np.int32), values, pieces)
 
     def transposed(self) -> "Runs":
         """In runs of one entry, which need no sorting."""

@@ -39,8 +39,9 @@ class SparseMatrix:
         if matrix.n_sparse != 2:
             raise ValueError("A BCOO matrix must be sparse in both of its axes.")
         # JAX pads with places outside the matrix.
-        inside = jnp.all(matrix.indices < np.array([matrix.shape]), axis=1, keepdims=True)
-        places, values = matrix.indices * inside, jnp.where(inside, matrix.data[:, None], 0)
+        shape = np.array([matrix.shape], np.int32)
+        inside = jnp.all(matrix.indices < shape, axis=1, keepdims=True)
+        places, values = matrix.indices % shape, jnp.where(inside, matrix.data[:, None], 0)
         return cls.plain(Runs(places[:, 0], places[:, 1:], as_float(values)), matrix.shape)
 
     @classmethod

@@ -99,6 +99,7 @@ def fit_ensemble(
         labelled: Mixtures(first, mixture(smoothings[labelled], _SMOOTHING_EVENNESS))
         for labelled, first in firsts.items()
     }
+    # `last` is now the first fold's, with labels; with a validation set, that is the final fit.
     if not np.array_equal(kept, folds[0].kept):
         last = smoothed(firsts[True], kept, True)
     ensemble = Ensemble(fitted_to(kept).classifiers, mixtures[True], mixtures.get(False))

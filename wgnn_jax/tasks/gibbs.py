@@ -90,9 +90,8 @@ def _update(
     grams = side.ratings.grams(rows, table.T, other.noise, stage)
     evidence = state.noise * jnp.diagonal(grams, axis1=1, axis2=2).T[:-1]
     variance = 1 / (evidence + state.precision[:, None])
-    latent = jnp.concatenate(
-        [state.latent, -jnp.ones_like(state.latent[:1])]
-    )  # -1 takes the rating.
+    # A last row of -1 takes the rating.
+    latent = jnp.concatenate([state.latent, -jnp.ones_like(state.latent[:1])])
     slopes = _times(grams, latent)
     prior, coefficients, pull = _regress(
         side, state, grams, evidence, state.noise * slopes.T[:-1], draws[:, rows:]
