@@ -38,6 +38,7 @@ def test_grams_are_the_sums_of_outer_products(rng):
     owners, others = rng.integers(5, size=200), rng.integers(7, size=200)
     values, later = rng.normal(size=200).astype(np.float32), rng.random(200) < 0.3
     table, weights = (jnp.asarray(rng.random(shape), "f") for shape in ((7, 3), 7))
+    table = table.at[:, 0].set(1)
     z = table[others] + np.outer(values, [0, 0, 1])
     counted = (owners == np.arange(6)[:, None]) * weights[others] * ~later
     found = Chunks.of(owners, 6, others, values, later).grams(6, table, weights, 0)
