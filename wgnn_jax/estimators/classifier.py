@@ -1,6 +1,7 @@
 """Node classification with missing attributes."""
 
 import dataclasses
+import importlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -24,6 +25,7 @@ from wgnn_jax.estimators.presets import (
 from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.estimators.trust import Trial
 from wgnn_jax.graph.construct import count_nodes, placed
+from wgnn_jax.tasks.ensemble import FEW_LABELS
 from wgnn_jax.tasks.settings import HeadSettings
 
 _STAGES: dict[str, Any] = {"auto": (AutoEmbedder, AutoHead), "paper": (PaperEmbedder, PaperHead)}
@@ -126,6 +128,9 @@ class WGNNClassifier(BaseEstimator):
 
         _check_memory(attributes.values, len(labels.classes), settings.rank)
         embedder, head_type = _STAGES[self.preset]
+        if self.preset == "paper" or len(labels.training) > FEW_LABELS * len(labels.classes):
+            # On JAX 0.12, importing Flax later would discard the programs compiled until then.
+            importlib.import_module("flax.linen")
 
         self.embedder_, inputs = embedder.fit(graph, attributes, settings, seed, progress)
         estimate = self.preset == "auto" if self.estimate is None else self.estimate

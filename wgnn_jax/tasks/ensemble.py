@@ -14,6 +14,7 @@ from wgnn_jax.tasks.settings import HeadSettings
 from wgnn_jax.tasks.views import Features, Linear
 
 _EVENNESS, _SMOOTHING_EVENNESS = 0.1, 0.03
+FEW_LABELS = 25  # a class: too few for an MLP
 _LABEL_VIEWS = len(views.LABEL_DEPTHS) - 1
 
 
@@ -56,7 +57,8 @@ class Problem:
 
     @property
     def has_many_labels(self) -> bool:
-        return len(self.training) > max(2 * self.features.factors.shape[1], 25 * self.num_classes)
+        few = max(2 * self.features.factors.shape[1], FEW_LABELS * self.num_classes)
+        return len(self.training) > few
 
 
 class Fitted(NamedTuple):
