@@ -189,7 +189,7 @@ def test_an_interrupted_write_leaves_the_old_file(wgnn, tmp_path, monkeypatch):
 
 
 def test_a_job_too_large_for_memory_is_refused(wgnn, monkeypatch):
-    monkeypatch.setattr("wgnn_jax.estimators.limits.total_memory", lambda: 10_000)
+    monkeypatch.setattr("wgnn_jax.memory.total_memory", lambda: 10_000)
     status, _, errors = wgnn(f"classify {FILES} --label team --output out.csv")
     assert (status, "GB of memory" in errors) == (1, True)
 

@@ -27,11 +27,13 @@ if TYPE_CHECKING:
     from wgnn_jax.transport.barycenters import (
         Barycenters,
         ConvergenceWarning,
+        FullBarycenters,
         neighbor_barycenters,
         segment_barycenters,
     )
     from wgnn_jax.transport.costs import grid_cost, line_cost, spectral_cost
     from wgnn_jax.transport.distances import Distances, wasserstein_distances
+    from wgnn_jax.transport.potentials import Potentials
 
 _HOMES = {
     "Barycenters": "transport.barycenters",
@@ -39,7 +41,9 @@ _HOMES = {
     "Dataset": "io.datasets",
     "Distances": "transport.distances",
     "Embedding": "embedding.pullback",
+    "FullBarycenters": "transport.barycenters",
     "GINNImputer": "estimators.imputer",
+    "Potentials": "transport.potentials",
     "WGNNClassifier": "estimators.classifier",
     "WGNNCompleter": "estimators.completer",
     "as_graph": "graph.construct",

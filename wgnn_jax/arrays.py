@@ -32,9 +32,31 @@ def as_float(x: Any) -> Array:
     return x if x.dtype == jnp.float64 else x.astype(jnp.float32)
 
 
+def as_vector(x: Any) -> Any:
+    """A single column, such as a `Dense(1)` layer gives, as a vector; anything else as it is."""
+    return namespace(x).asarray(x)[:, 0] if np.shape(x)[1:] == (1,) else x
+
+
 def matmul(a: Array, b: Array) -> Array:
     """A matrix product in full precision; the default is TF32 on GPUs and bfloat16 on TPUs."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def row_sums(x: Array) -> Array:
+    """As a product, which XLA runs faster on a CPU than a reduction over a short last axis."""
+    return matmul(x, jnp.ones(x.shape[1], x.dtype))
+
+
+@jax.custom_batching.custom_vmap
+def any_in_batch(flags: Array) -> Array:
+    """Whether any flag is set, in any item of a `vmap`.
+
+    A conditional on one item's flags would run both its branches under `vmap`; on this, it doesn't.
+    """
+    return flags.any()
+
+
+any_in_batch.def_vmap(lambda size, batched, flags: (any_in_batch(flags), False))
 
 
 def round_up(value: int, multiple: int) -> int:

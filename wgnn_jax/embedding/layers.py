@@ -12,11 +12,10 @@ from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
 from wgnn_jax.embedding.orthogonal import orthogonalize
-from wgnn_jax.graph.segments import Graph, Segments, mesh_of, neighborhoods
+from wgnn_jax.graph.segments import Graph, mesh_of, neighborhoods
 from wgnn_jax.transport.barycenters import read_method, warn_if_missed
-from wgnn_jax.transport.costs import Cost, log_gibbs, read_cost
-from wgnn_jax.transport.iteration import Method
-from wgnn_jax.transport.solver import solve
+from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
+from wgnn_jax.transport.solver import Inputs, Method, solve
 
 State = TypeVar("State")
 
@@ -78,26 +77,26 @@ def barycenter_hop(
     *weighting: Any,
 ) -> jax.tree_util.Partial:
     """A function from logits of `shape` to the logs of their softmaxes' neighbour barycenters."""
-    matrix, epsilon = read_cost(cost, epsilon, shape[1])
-    if matrix.shape[1] != shape[1]:
-        raise ValueError(f"cost must be square to be used hop after hop, got {matrix.shape}.")
-    method = read_method(max_iterations, tolerance, debiased, matrix)
+    ground = read_cost(cost, epsilon, shape[1])
+    if ground.shape[1] != shape[1]:
+        raise ValueError(f"cost must be square to be used hop after hop, got {ground.shape}.")
+    method = read_method(max_iterations, tolerance, debiased, ground)
     members = neighborhoods(graph, shape[0], *weighting)
-    return jax.tree_util.Partial(_hop_by(method), *members, log_gibbs(matrix, epsilon), tolerance)
+    return jax.tree_util.Partial(_hop_by(method), *members, ground, tolerance)
 
 
 @cache
 def _hop_by(method: Method) -> Callable[..., Array]:
-    def hop(segments: Segments, weights: Any, log_kernel: Array, tolerance: Any, u: Array) -> Array:
-        outcome = solve(jax.nn.log_softmax(u), segments, weights, log_kernel, tolerance, method)
-        warn_if_missed(outcome.residual, tolerance, "barycenters", stacklevel=6)
-        return outcome.log_b
+    def hop(segments: Any, weights: Any, ground: GroundCost, tolerance: Any, u: Array) -> Array:
+        solved = solve(Inputs(to_histograms(u), weights, ground, tolerance), segments, method)
+        warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=6)
+        return solved.log_b
 
     return hop
 
 
 def repeat(function: Callable[[Any], Any], state: State, times: int, traced: bool) -> State:
-    """A compiled loop when tracing; else a Python one, in which the solver can use threads."""
+    """A compiled loop when tracing; else a Python one, which can warn of a missed tolerance."""
     if traced:
         return jax.lax.scan(lambda state, _: (function(state), None), state, length=times)[0]
     for _ in range(times):

@@ -11,7 +11,7 @@ import pandas as pd
 import scipy.sparse
 
 from wgnn_jax.estimators.columns import MAX_CATEGORIES, Column, ColumnEncoder
-from wgnn_jax.estimators.limits import check_memory
+from wgnn_jax.memory import check_memory
 from wgnn_jax.graph.sparse import SparseMatrix
 
 # Squared singular values must fit in float32.

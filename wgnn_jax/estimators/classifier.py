@@ -14,7 +14,7 @@ from wgnn_jax.estimators.attributes import Schema, read_attributes
 from wgnn_jax.estimators.auto_embedder import AutoEmbedder
 from wgnn_jax.estimators.heads import AutoHead, PaperHead
 from wgnn_jax.estimators.labels import enough_folds, read_known, read_labels, split_folds
-from wgnn_jax.estimators.limits import check_memory
+from wgnn_jax.memory import check_memory
 from wgnn_jax.estimators.paper_embedder import PaperEmbedder
 from wgnn_jax.estimators.presets import (
     EmbeddingSettings,
@@ -191,4 +191,5 @@ class WGNNClassifier(BaseEstimator):
 
 def _check_memory(x: Any, classes: int, rank: int) -> None:
     floats = 2 * x.size + x.shape[0] * (8 * min(rank, x.shape[1]) + 25 * classes)
-    check_memory(4 * floats, f"Classifying {x.shape[0]:,} nodes into {classes:,} classes")
+    job = f"Classifying {x.shape[0]:,} nodes into {classes:,} classes"
+    check_memory(4 * floats, job, on_device=True)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from wgnn_jax.arrays import check_count
 from wgnn_jax.estimators.auto_completion import complete_auto
-from wgnn_jax.estimators.limits import check_memory
+from wgnn_jax.memory import check_memory
 from wgnn_jax.estimators.paper_completion import complete_paper
 from wgnn_jax.estimators.presets import completion_settings, seed_of
 from wgnn_jax.estimators.progress import Progress, ignore
@@ -92,7 +92,8 @@ class WGNNCompleter(BaseEstimator):
         overrides = {name: getattr(self, name) for name in ("rank", "layers", "hops", "max_steps")}
         values, (rows, columns) = given.values, given.shape
         settings = completion_settings(self.preset, len(values) / (rows * columns), **overrides)
-        check_memory(150 * len(values) + 4000 * (rows + columns), "Completing these ratings")
+        needed = 150 * len(values) + 4000 * (rows + columns)
+        check_memory(needed, "Completing these ratings", on_device=True)
         mean, unit = float(values.mean()), float(values.std()) or 1.0
         z = ((values - mean) / unit).astype(jax.dtypes.canonicalize_dtype(float))
         count = min(max(len(z) // 25, min(len(z) // 10, _FEW_HELD)), _MOST_HELD)

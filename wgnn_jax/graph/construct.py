@@ -9,7 +9,7 @@ import scipy.sparse
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import check_choice, check_count, check_values
+from wgnn_jax.arrays import as_vector, check_choice, check_count, check_values
 from wgnn_jax.graph.segments import (
     Graph,
     ShardedGraph,
@@ -75,7 +75,7 @@ def make_graph(
     keys, edge = np.unique(receivers * num_nodes + senders, return_inverse=True)
     if weights is not None:
         weights = _combined(
-            np.asarray(weights, float), edge, len(keys), combine, senders, receivers
+            as_vector(np.asarray(weights, float)), edge, len(keys), combine, senders, receivers
         )
     receivers, senders = np.divmod(keys, num_nodes)
     if not directed:
@@ -106,7 +106,7 @@ def as_graph(obj: Any, *, combine: Combine | None = None) -> jraph.GraphsTuple:
     if isinstance(obj, jraph.GraphsTuple):
         check_edges(obj, count_nodes(obj))
         if weights_of(obj) is not None:
-            check_values("graph.edges", obj.edges)
+            check_values("graph.edges", weights_of(obj))
         return obj
     if scipy.sparse.issparse(obj):
         return _from_scipy(obj)

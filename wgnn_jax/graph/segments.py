@@ -11,7 +11,8 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import check_count, check_values, is_traced, namespace
+from wgnn_jax.arrays import as_vector, check_count, check_values, is_traced, namespace
+from wgnn_jax.graph.remembering import remembered
 from wgnn_jax.graph.shards import Shards, across_hosts, deal, flat
 
 # Known segment sizes are rounded up to this or to a power of two, so that graphs of one shape
@@ -62,25 +63,37 @@ def mesh_of(graph: Any) -> Mesh | None:
     return graph.segments.mesh if isinstance(graph, ShardedGraph) else None
 
 
-def group(
-    segment_ids: Any, num_segments: int, rows: Any, weights: Any, longest: int | None = None
-) -> tuple[Segments, Array | None]:
-    """Sort `rows` and `weights` by segment. Ids outside `[0, num_segments)` are padding.
+class Grouping(NamedTuple):
+    """Members sorted into segments, and where each stood before."""
 
-    `longest` bounds the segments' sizes where the ids are traced and so can't be counted.
-    """
-    xp = namespace(segment_ids, rows)
-    ids = xp.asarray(segment_ids)
+    segments: Segments
+    order: Array  # [members]
+
+    def sorted(self, values: Any) -> Any:
+        """Rows given in the members' first order, in that of the segments. None stays None."""
+        return None if values is None else namespace(values, self.order).asarray(values)[self.order]
+
+    def unsorted(self, values: Array) -> Array:
+        return jnp.zeros_like(values).at[self.order].set(values, unique_indices=True)
+
+
+def group(segment_ids: Any, num_segments: int) -> Grouping:
+    """Sort row i into segment `segment_ids[i]`. Ids outside `[0, num_segments)` are padding."""
+    return remembered(_group, segment_ids, num_segments)
+
+
+def _group(ids: Any, num_segments: int, rows: Any = None, longest: int | None = None) -> Grouping:
+    """`longest` bounds the segments' sizes where the ids are traced and so can't be counted."""
+    xp = namespace(ids, rows)
+    ids = xp.asarray(ids)
     ids = xp.where((ids >= 0) & (ids < num_segments), ids, num_segments).astype(np.int32)
-    order = xp.argsort(ids, stable=True)
+    order = xp.argsort(ids, stable=True).astype(np.int32)
     starts = xp.searchsorted(ids[order], xp.arange(num_segments + 1, dtype=np.int32))
     if xp is np:
         longest = int(np.diff(starts).max(initial=1))
     bound = len(ids) if longest is None else max(_SMALLEST_BOUND, 1 << (longest - 1).bit_length())
-    segments = Segments(
-        xp.asarray(rows)[order].astype(np.int32), starts.astype(np.int32), min(bound, len(ids))
-    )
-    return segments, None if weights is None else namespace(weights, order).asarray(weights)[order]
+    rows = order if rows is None else xp.asarray(rows)[order].astype(np.int32)
+    return Grouping(Segments(rows, starts.astype(np.int32), min(bound, len(ids))), order)
 
 
 def neighborhoods(
@@ -101,30 +114,50 @@ def neighborhoods(
         if len(graph.segments.place) != num_nodes:
             raise ValueError(f"The graph has {len(graph.segments.place)} nodes, not {num_nodes}.")
         return graph.segments, graph.weights
-    if mesh is not None:
-        return shard(*neighborhoods(graph, num_nodes, edge_weights, self_weight), mesh)
+    grouping, weights = group_neighbors(graph, num_nodes, edge_weights, self_weight, max_degree)
+    found = grouping.segments, grouping.sorted(weights)
+    return found if mesh is None else shard(*found, mesh)
+
+
+def group_neighbors(
+    graph: jraph.GraphsTuple,
+    num_nodes: int,
+    edge_weights: ArrayLike | None,
+    self_weight: ArrayLike | None,
+    max_degree: int | None,
+) -> tuple[Grouping, Array | None]:
+    """The neighbourhoods, whose members are the edges followed by the nodes; and their weights."""
     check_edges(graph, num_nodes)
-    xp = namespace(graph.senders, graph.receivers)
-    senders, receivers = xp.asarray(graph.senders), xp.asarray(graph.receivers)
+    longest = None if max_degree is None else check_count("max_degree", max_degree, 0) + 1
+    ends = as_indices(graph.senders), as_indices(graph.receivers)
+    grouping, receivers = remembered(_group_edges, *ends, num_nodes, longest)
+    weights = weights_of(graph) if edge_weights is None else as_vector(edge_weights)
+    if weights is not None or self_weight is not None:
+        weights = _with_self_weights(weights, as_vector(self_weight), receivers, num_nodes)
+    return grouping, weights
+
+
+def _group_edges(
+    senders: Any, receivers: Any, num_nodes: int, longest: int | None
+) -> tuple[Grouping, Any]:
+    xp = namespace(senders, receivers)
+    senders, receivers = xp.asarray(senders), xp.asarray(receivers)
     # The input's self-loops become padding. So do jraph's dummy edges, which are all self-loops.
     real = (senders != receivers) & (senders >= 0) & (senders < num_nodes) & (receivers >= 0)
-    receivers = xp.where(real, receivers, num_nodes)
-    weights = weights_of(graph) if edge_weights is None else edge_weights
-    if weights is not None or self_weight is not None:
-        weights = _with_self_weights(weights, self_weight, receivers, num_nodes)
-    nodes = xp.arange(num_nodes, dtype=np.int32)
-    return group(
-        xp.concatenate([receivers, nodes]),
-        num_nodes,
-        xp.concatenate([senders, nodes]),
-        weights,
-        None if max_degree is None else check_count("max_degree", max_degree, 0) + 1,
-    )
+    receivers, nodes = xp.where(real, receivers, num_nodes), xp.arange(num_nodes, dtype=np.int32)
+    ids, rows = xp.concatenate([receivers, nodes]), xp.concatenate([senders, nodes])
+    return _group(ids, num_nodes, rows, longest), receivers
+
+
+def as_indices(x: Any) -> Any:
+    """An array as it is, so that it can be recognised later; anything else as a NumPy array."""
+    return x if isinstance(x, Array) else np.asarray(x)
 
 
 def weights_of(graph: jraph.GraphsTuple) -> Any:
-    """`graph.edges` if that is a vector, else None."""
-    return graph.edges if getattr(graph.edges, "ndim", None) == 1 else None
+    """`graph.edges` as a vector, if it is one or a single column; else None."""
+    edges = as_vector(graph.edges) if hasattr(graph.edges, "ndim") else None
+    return edges if np.ndim(edges) == 1 else None
 
 
 def check_edges(graph: Any, num_nodes: int) -> None:

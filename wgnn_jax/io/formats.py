@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wgnn_jax.estimators.limits import check_memory
+from wgnn_jax.memory import check_memory
 
 MAX_BYTES = 2**31
 SPACES = r"\s+"

@@ -6,18 +6,31 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
-from wgnn_jax.graph.segments import Graph, Segments, group, neighborhoods, shard
-from wgnn_jax.transport.costs import Cost, log_gibbs, read_cost
-from wgnn_jax.transport.iteration import Method, Outcome
-from wgnn_jax.transport.solver import solve
+from wgnn_jax.arrays import as_float, as_vector, check_count, check_values, is_traced
+from wgnn_jax.graph.segments import (
+    Graph,
+    Grouping,
+    ShardedGraph,
+    as_indices,
+    group,
+    group_neighbors,
+    neighborhoods,
+    shard,
+)
+from wgnn_jax.transport import elementary
+from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
+from wgnn_jax.transport.potentials import Potentials, find_potentials
+from wgnn_jax.transport.solver import Inputs, Method, solve
 
 MAX_ITERATIONS = 2000
 TOLERANCE = 3e-5
+# A converged barycenter counts every bin as holding this much more. That changes no value, and gives
+# an empty bin the derivative of adding mass to it.
+_LEAST_MASS = 1e-20
 
 
 class ConvergenceWarning(UserWarning):
@@ -33,6 +46,17 @@ class Barycenters(NamedTuple):
     iterations: Array  # [segments]
 
 
+class FullBarycenters(NamedTuple):
+    """What `full_output=True` gives: the fields of `Barycenters`, and the transport behind them."""
+
+    histograms: Array
+    residual: Array
+    converged: Array
+    iterations: Array
+    objective: Array  # [segments], in the cost's unit: what the barycenter minimises
+    potentials: Potentials | None  # None on a mesh
+
+
 def segment_barycenters(
     histograms: ArrayLike,
     segment_ids: ArrayLike,
@@ -46,8 +70,10 @@ def segment_barycenters(
     debiased: bool = False,
     tile_size: int | None = None,
     mesh: Mesh | None = None,
-) -> Barycenters:
-    """The barycenter of each segment's histograms. Works under `jit`, `vmap` and `grad`.
+    full_output: bool = False,
+    warm_start: ArrayLike | None = None,
+) -> Any:
+    """The barycenter of each segment's histograms. Works under `jit`, `vmap`, `grad` and `jvp`.
 
     Args:
         histograms: `[members, input bins]`, not negative. Each row is divided by its sum, and a
@@ -55,9 +81,9 @@ def segment_barycenters(
         segment_ids: `[members]`, in any order. Ids outside `[0, num_segments)` are padding.
         num_segments: Static. An empty or weightless segment gives the uniform histogram.
         cost: `cost[a, b]` moves mass from input bin `a` to barycenter bin `b`; an array or an
-            ott `Geometry`.
+            ott `Geometry`. An infinite entry forbids the move.
         epsilon: The entropy's weight, in the cost's unit. None means the `Geometry`'s own, or
-            0.01 of an array's largest cost.
+            0.01 of an array's largest cost of an allowed move.
         weights: `[members]`, normalised within each segment. None means equal weights.
         max_iterations: Static.
         tolerance: Each segment stops at the first check at which its residual is this small.
@@ -65,6 +91,12 @@ def segment_barycenters(
         debiased: Remove the entropy's blur (Janati et al. 2020). Needs a symmetric cost.
         tile_size: Members solved together. It changes time and memory, not results.
         mesh: Its devices share out the segments, whose ids must then not be traced.
+        full_output: Static. Also find each segment's objective and each member's potentials.
+        warm_start: `[members, bins]`: the `potentials.g` of an earlier call, to start from.
+
+    Returns:
+        `Barycenters`, or `FullBarycenters` with `full_output`. With a tolerance, derivatives are
+        those of the converged barycenter; with `tolerance=0`, those of the steps.
 
     >>> from wgnn_jax import line_cost
     >>> peaks = jnp.eye(5)[jnp.array([0, 4])]
@@ -74,7 +106,7 @@ def segment_barycenters(
     """
     num_segments = check_count("num_segments", num_segments, 0)
     members = count_rows(histograms)
-    ids: Any = segment_ids if is_traced(segment_ids) else np.asarray(segment_ids)
+    ids, weights = as_indices(segment_ids), as_vector(weights)
     for name, value in (("segment_ids", ids), ("weights", weights)):
         if value is not None and np.shape(value) != (members,):
             raise ValueError(
@@ -85,14 +117,13 @@ def segment_barycenters(
         raise TypeError(f"segment_ids must be integers, got {ids.dtype}.")
     for name, value in (("histograms", histograms), ("weights", weights)):
         if value is not None and not is_traced(value, ids):
-            real = (ids >= 0) & (ids < num_segments)  # Padding may hold anything.
+            known = np.asarray(ids)
+            real = (known >= 0) & (known < num_segments)  # Padding may hold anything.
             check_values(name, np.where(real, np.asarray(value).T, 0).T)
-    grouped: tuple[Any, Any] = group(ids, num_segments, np.arange(members), weights)
-    if mesh is not None and members and num_segments:
-        grouped = shard(*grouped, mesh)
-    return _barycenters(
-        histograms, *grouped, cost, epsilon, max_iterations, tolerance, debiased, tile_size
-    )
+    ground = read_cost(cost, epsilon, np.shape(histograms)[1])
+    method = read_method(max_iterations, tolerance, debiased, ground, tile_size, full_output)
+    layout = _lay_out(group(ids, num_segments), weights, mesh if members and num_segments else None)
+    return _barycenters(histograms, layout, ground, tolerance, method, warm_start)
 
 
 def neighbor_barycenters(
@@ -109,37 +140,57 @@ def neighbor_barycenters(
     max_degree: int | None = None,
     tile_size: int | None = None,
     mesh: Mesh | None = None,
-) -> Barycenters:
+    full_output: bool = False,
+    warm_start: ArrayLike | None = None,
+) -> Any:
     """For each node, the barycenter of its own histogram and those of its incoming edges.
 
     The graph may be a traced argument, and may come from `jraph.batch` or
     `jraph.pad_with_graphs`. Self-loops in it are ignored: a node counts once. The arguments not
-    listed here are those of `segment_barycenters`.
+    listed here are those of `segment_barycenters`. The members, for `potentials` and `warm_start`,
+    are the edges followed by the nodes.
 
     Args:
         histograms: `[nodes, input bins]`.
-        edge_weights: `[edges]`. None means `graph.edges` if that is a vector, else equal weights.
+        edge_weights: `[edges]`. None means `graph.edges` if that is a vector or one column, else
+            equal weights.
         self_weight: A number or `[nodes]`. None means each node's mean incoming weight.
         max_degree: Static. For a traced graph, a bound on any node's incoming edges, which saves
-            compile time and memory. A node that exceeds it may come out as NaN.
+            compile time. A node that exceeds it may come out as NaN.
     """
     num_nodes = count_rows(histograms)
     check_values("histograms", histograms)
-    grouped = neighborhoods(graph, num_nodes, edge_weights, self_weight, max_degree, mesh)
-    return _barycenters(
-        histograms, *grouped, cost, epsilon, max_iterations, tolerance, debiased, tile_size
-    )
+    ground = read_cost(cost, epsilon, np.shape(histograms)[1])
+    method = read_method(max_iterations, tolerance, debiased, ground, tile_size, full_output)
+    if isinstance(graph, ShardedGraph):
+        layout = _Layout(*neighborhoods(graph, num_nodes, edge_weights, self_weight), None)
+    else:
+        grouped = group_neighbors(graph, num_nodes, edge_weights, self_weight, max_degree)
+        layout = _lay_out(*grouped, mesh)
+    return _barycenters(histograms, layout, ground, tolerance, method, warm_start)
 
 
-def read_method(max_iterations: int, tolerance: Any, debiased: bool, cost: Array) -> Method:
+def read_method(
+    max_iterations: int,
+    tolerance: Any,
+    debiased: bool,
+    cost: GroundCost,
+    tile_size: int | None = None,
+    full_output: bool = False,
+) -> Method:
     """The solver's static choices, checked."""
     if np.ndim(tolerance) != 0:
         raise ValueError(f"tolerance must be one number, got shape {np.shape(tolerance)}.")
     check_values("tolerance", tolerance)
-    if debiased and not _may_be_symmetric(cost):
+    if debiased and not cost.may_be_symmetric():
         raise ValueError("debiased=True needs a square, symmetric cost.")
-    stops_early = is_traced(tolerance) or float(tolerance) > 0
-    return Method(check_count("max_iterations", max_iterations), stops_early, bool(debiased))
+    return Method(
+        check_count("max_iterations", max_iterations),
+        None if is_traced(tolerance) else float(tolerance) > 0,
+        bool(debiased),
+        None if tile_size is None else check_count("tile_size", tile_size),
+        bool(full_output),
+    )
 
 
 def warn_if_missed(residual: Array, tolerance: Any, what: str, stacklevel: int) -> None:
@@ -157,64 +208,73 @@ def warn_if_missed(residual: Array, tolerance: Any, what: str, stacklevel: int) 
         )
 
 
-def _may_be_symmetric(cost: Array) -> bool:
-    if cost.shape != cost.shape[::-1]:
-        return False
-    if is_traced(cost):
-        return True
-    known = np.asarray(cost)
-    return bool(np.abs(known - known.T).max() <= 1e-5 * np.abs(known).max())
-
-
 def count_rows(histograms: Any) -> int:
     if np.ndim(histograms) != 2:
         raise ValueError(f"histograms must have shape (rows, bins), got {np.shape(histograms)}.")
     return np.shape(histograms)[0]
 
 
+class _Layout(NamedTuple):
+    segments: Any  # `Segments`, or `Shards` of them
+    weights: Array | None  # in their order
+    grouping: Grouping | None  # None on a mesh
+
+
+def _lay_out(grouping: Grouping, weights: Any, mesh: Mesh | None) -> _Layout:
+    if mesh is None:
+        return _Layout(grouping.segments, grouping.sorted(weights), grouping)
+    return _Layout(*shard(grouping.segments, grouping.sorted(weights), mesh), None)
+
+
 def _barycenters(
     histograms: Any,
-    segments: Segments,
-    weights: Array | None,
-    cost: Cost,
-    epsilon: ArrayLike | None,
-    max_iterations: int,
+    layout: _Layout,
+    cost: GroundCost,
     tolerance: ArrayLike,
-    debiased: bool,
-    tile_size: int | None,
-) -> Barycenters:
-    histograms = as_float(histograms)
-    matrix, epsilon = read_cost(cost, epsilon, histograms.shape[1])
-    method = read_method(max_iterations, tolerance, debiased, matrix)
-    tile_size = None if tile_size is None else check_count("tile_size", tile_size)
-    log_p, log_kernel = _normalized_log(histograms), log_gibbs(matrix, epsilon)
-    outcome = solve(log_p, segments, weights, log_kernel, tolerance, method, tile_size)
-    warn_if_missed(outcome.residual, tolerance, "barycenters", stacklevel=3)
-    return _report(outcome, tolerance)
+    method: Method,
+    warm_start: ArrayLike | None,
+) -> Barycenters | FullBarycenters:
+    p = _normalized(as_float(histograms), tolerance)
+    start = None if warm_start is None else _read_start(warm_start, layout.grouping, cost)
+    solved = solve(Inputs(p, layout.weights, cost, tolerance, start), layout.segments, method)
+    warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=3)
+    found = _report(solved.log_b, solved.residual, solved.iterations, tolerance)
+    if not method.full_output:
+        return found
+    assert solved.objective is not None
+    if layout.grouping is None or solved.log_v is None:
+        return FullBarycenters(*found, solved.objective, None)
+    potentials = find_potentials(layout.grouping, p, cost, solved.log_v, solved.iterations > 0)
+    return FullBarycenters(*found, solved.objective, potentials)
+
+
+def _read_start(g: Any, grouping: Grouping | None, cost: GroundCost) -> Array:
+    """The log v of the potentials `g`, in the segments' order."""
+    if grouping is None:
+        raise ValueError("warm_start is not available on a mesh.")
+    if np.shape(g) != (shape := (len(grouping.order), cost.shape[1])):
+        raise ValueError(
+            f"warm_start must have shape {shape}, as an earlier call's potentials.g has, "
+            f"got {np.shape(g)}."
+        )
+    check_values("warm_start", g, signed=True)
+    return grouping.sorted(g) / cost.epsilon
 
 
 @jax.jit
-def _report(outcome: Outcome, tolerance: ArrayLike) -> Barycenters:
-    log_b, residual, iterations = outcome
+def _report(log_b: Array, residual: Array, iterations: Array, tolerance: ArrayLike) -> Barycenters:
     converged = residual <= jnp.asarray(tolerance, residual.dtype)
     return Barycenters(jax.nn.softmax(log_b), residual, converged, iterations)
 
 
-@jax.custom_jvp
 @jax.jit
-def _normalized_log(histograms: Array) -> Array:
-    """log(row / its sum): -inf in empty bins and empty rows, where the derivative is zero."""
-    mass = histograms.sum(axis=1, keepdims=True)
-    return jnp.log(histograms / jnp.where(mass == 0, 1, mass))
-
-
-@_normalized_log.defjvp
-@jax.jit
-def _normalized_log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # Selecting, not multiplying by zero, also keeps NaN in padding rows out of the gradient.
-    filled = primals[0] >= jnp.finfo(primals[0].dtype).tiny
-    histograms, dot = jnp.where(filled, primals[0], 0), jnp.where(filled, tangents[0], 0)
-    mass = histograms.sum(axis=1, keepdims=True)
-    relative = dot.sum(axis=1, keepdims=True) / jnp.where(mass == 0, 1, mass)
-    log_dot = jnp.where(filled, dot / jnp.where(filled, histograms, 1) - relative, 0)
-    return _normalized_log(primals[0]), log_dot
+def _normalized(histograms: Array, tolerance: ArrayLike) -> Array:
+    """Each row over its sum. A row of zeros stays so, and one that is no histogram becomes NaN."""
+    mass = lax.stop_gradient(histograms).sum(axis=1, keepdims=True)
+    valid = (histograms >= 0).all(axis=1, keepdims=True) & (mass < jnp.inf)
+    usable = valid & (mass > 0)
+    # Selecting, not multiplying by zero, keeps NaN in padding rows out of the gradient.
+    p = jnp.where(usable, histograms, 1)
+    p = elementary.divide(p, p.sum(axis=1, keepdims=True))
+    p = jnp.where(tolerance > 0, p + _LEAST_MASS, jnp.where(p == 0, 0, p))
+    return jnp.where(usable, p, jnp.where(valid, 0, jnp.nan).astype(p.dtype))

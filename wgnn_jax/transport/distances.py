@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from wgnn_jax.arrays import as_float, check_count, check_values, on_cpu
 from wgnn_jax.graph.segments import check_endpoints
 from wgnn_jax.transport.barycenters import MAX_ITERATIONS, count_rows, warn_if_missed
-from wgnn_jax.transport.costs import Cost, absolute_epsilon, read_cost
+from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 
 
 class Distances(NamedTuple):
@@ -48,12 +48,12 @@ def wasserstein_distances(
     check_values("tolerance", tolerance)
     check_endpoints(senders, receivers, num_nodes)
     histograms = as_float(histograms)
-    matrix, epsilon = read_cost(cost, epsilon, histograms.shape[1])
-    if matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"cost must be square to compare two nodes, got {matrix.shape}.")
+    ground = read_cost(cost, epsilon, histograms.shape[1])
+    if ground.shape[0] != ground.shape[1]:
+        raise ValueError(f"cost must be square to compare two nodes, got {ground.shape}.")
     pairs = jnp.stack([jnp.asarray(senders, jnp.int32), jnp.asarray(receivers, jnp.int32)], axis=1)
     steps = check_count("max_iterations", max_iterations)
-    out = _distances(histograms, pairs, matrix, epsilon, steps, float(tolerance), debiased)
+    out = _distances(histograms, pairs, ground, steps, float(tolerance), debiased)
     warn_if_missed(out.residual, tolerance, "distances", stacklevel=2)
     return out
 
@@ -62,8 +62,7 @@ def wasserstein_distances(
 def _distances(
     histograms: Array,
     pairs: Array,
-    cost: Array,
-    epsilon: ArrayLike | None,
+    ground: GroundCost,
     max_iterations: int,
     tolerance: float,
     debiased: bool,
@@ -74,9 +73,8 @@ def _distances(
 
     histograms = jnp.where(histograms == 0, 0, histograms)  # No derivative at empty bins.
     mass = histograms.sum(axis=1, keepdims=True)
-    histograms = jnp.where(mass == 0, 1 / len(cost), histograms / jnp.where(mass == 0, 1, mass))
-    cost = cost.astype(histograms.dtype)
-    epsilon = absolute_epsilon(cost, epsilon)
+    histograms = jnp.where(mass == 0, 1 / ground.shape[0], histograms / jnp.where(mass == 0, 1, mass))
+    cost, epsilon = (x.astype(histograms.dtype) for x in (ground.matrix(), ground.epsilon))
     solver = Sinkhorn(
         threshold=tolerance, max_iterations=max_iterations, inner_iterations=min(10, max_iterations)
     )

@@ -1,16 +1,20 @@
-"""`exp` and `log` for the inner loop, where they cost as much as the kernel products.
+"""`exp`, `log` and division for the inner loop, where they cost as much as the kernel products.
 
 On a CPU, float32 takes polynomials that skip the special cases of XLA's own versions (zero,
 denormals, infinities, NaN), which callers rule out anyway. They are right to about two units in
-the last place, and are never differentiated.
+the last place.
 """
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from wgnn_jax.arrays import on_cpu
 
@@ -42,6 +46,7 @@ def _polynomial(x: Array, coefficients: list) -> Array:
     return _polynomial(x * x, pairs + coefficients[2 * len(pairs) :])
 
 
+@jax.custom_jvp
 def exp(x: Array) -> Array:
     """`e ** x` for `x` below 88, but no less than about the smallest normal number."""
     if not (on_cpu() and x.dtype == jnp.float32):
@@ -55,6 +60,7 @@ def exp(x: Array) -> Array:
     return mantissa * lax.bitcast_convert_type(biased << _MANTISSA_BITS, jnp.float32)
 
 
+@jax.custom_jvp
 def log(x: Array) -> Array:
     """The natural logarithm of positive, finite, normal numbers."""
     if not (on_cpu() and x.dtype == jnp.float32):
@@ -64,3 +70,21 @@ def log(x: Array) -> Array:
     n = (bits >> _MANTISSA_BITS).astype(jnp.float32)
     m = lax.bitcast_convert_type((bits & (2**_MANTISSA_BITS - 1)) + _SQRT_HALF_BITS, jnp.float32)
     return n * math.log(2) + (m - 1) * _polynomial(m - 1, _LOG1P)
+
+
+@jax.custom_jvp
+def divide(a: Array, b: Array) -> Array:
+    """`a / b`. JAX's own derivative divides by b², which leaves float32's range long before b."""
+    return a / b
+
+
+exp.defjvps(lambda dot, out, x: dot * out)
+log.defjvps(lambda dot, out, x: dot / x)
+
+
+@partial(divide.defjvp, symbolic_zeros=True)
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    quotient, (a_dot, b_dot) = divide(*primals), tangents
+    if not isinstance(b_dot, SymbolicZero):
+        a_dot = -quotient * b_dot if isinstance(a_dot, SymbolicZero) else a_dot - quotient * b_dot
+    return quotient, a_dot / primals[1]

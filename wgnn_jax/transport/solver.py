@@ -1,155 +1,169 @@
-"""The compiled solver, and how JAX differentiates and batches it.
-
-Reverse mode runs `schedule.backward`. Second and higher derivatives differentiate the passes
-themselves, whose loops have no static length; for those, JAX is given `passes.replay`.
-"""
+"""The compiled solver: it lays the segments out in tiles, and solves one tile after another."""
 
 import dataclasses
-from collections.abc import Callable
+import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.custom_batching import sequential_vmap
-from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
-from jax.lax import stop_gradient
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import is_traced
+from wgnn_jax.arrays import on_cpu
 from wgnn_jax.graph.segments import Segments
 from wgnn_jax.graph.shards import Shards
-from wgnn_jax.transport import passes, schedule
-from wgnn_jax.transport.iteration import Method, Outcome
-from wgnn_jax.transport.passes import Inputs, Problem
-from wgnn_jax.transport.products import interleave, suits_blocks
-from wgnn_jax.transport.schedule import Settings, Solution
+from wgnn_jax.graph.tiling import Tile, Tiles, one_tile, with_tiles
+from wgnn_jax.memory import device_memory
+from wgnn_jax.transport.converged import converge
+from wgnn_jax.transport.geometry import GroundCost
+from wgnn_jax.transport.iteration import Outcome, Problem
+from wgnn_jax.transport.kernel import Kernel
+from wgnn_jax.transport.objective import objective
+from wgnn_jax.transport.unrolled import stretches_of, unroll
+
+import os
+# Entries in each of a tile's arrays: enough to be worth splitting among a CPU's cores while they
+# stay in its cache, and enough to keep an accelerator busy.
+_CPU_TILE, _ACCELERATOR_TILE = 2**int(os.environ.get("TILE",18)), 2**25
+# XLA's CPU code is up to twice as fast on rows of whole vectors.
+_LANES = 8
+# A gradient of fixed steps may keep checkpoints in this share of the device's memory.
+_CHECKPOINT_SHARE = 1 / 32
 
 
-def solve(
-    log_p: Array,
-    segments: Segments | Shards,
-    weights: Array | None,
-    log_kernel: Array,
-    tolerance: ArrayLike,
-    method: Method,
-    tile_size: int | None = None,
-) -> Outcome:
-    """Each segment's barycenter of the normalised rows of `exp(log_p)`, as normalised logs."""
-    if isinstance(segments, Shards):
-        return _solve_shards(log_p, segments, weights, log_kernel, tolerance, method, tile_size)
-    count, bins, dtype = len(segments.starts) - 1, log_kernel.shape[1], log_p.dtype
-    if count == 0 or len(segments.rows) == 0:
-        uniform = jnp.full((count, bins), -np.log(bins), dtype)
-        return Outcome(uniform, jnp.zeros(count, dtype), jnp.zeros(count, jnp.int32))
-    settings = Settings(method, suits_blocks(log_kernel.shape, len(segments.rows)), tile_size)
-    inputs, target = _prepare(settings, Inputs(log_p, weights, log_kernel), tolerance)
-    return _conclude(settings, _solve(settings, inputs, Problem(segments, target)))
-
-
-@jax.jit(static_argnums=(5, 6))
-def _solve_shards(
-    log_p: Array, shards: Shards, weights: Any, log_kernel: Array, tolerance: Any, *static: Any
-) -> Outcome:
-    def on_device(own: tuple[Segments, Any], log_p: Array, *shared: Any) -> Outcome:
-        return solve(log_p, *own, *shared, *static)
-
-    both = dataclasses.replace(shards, parts=(shards.parts, weights))
-    return both.apply(on_device, log_p, log_kernel, tolerance)
-
-
-@jax.jit(static_argnums=0)
-def _prepare(settings: Settings, inputs: Inputs, tolerance: ArrayLike) -> tuple[Inputs, Array]:
-    log_p, weights, log_kernel = jax.tree.map(lambda x: x.astype(inputs.log_p.dtype), inputs)
-    # A constant added to a row of the cost changes no step, and these make each row's largest
-    # entry 1. Debiasing needs the kernel to stay symmetric.
-    largest = log_kernel.max(axis=None if settings.method.debiased else 1, keepdims=True)
-    log_kernel -= stop_gradient(largest)
-    if settings.interleaved:
-        log_p, log_kernel = interleave(log_p), interleave(interleave(log_kernel).T).T
-    return Inputs(log_p, weights, log_kernel), stop_gradient(jnp.asarray(tolerance, log_p.dtype))
-
-
-@jax.jit(static_argnums=0)
-def _conclude(settings: Settings, outcome: Outcome) -> Outcome:
-    log_b = interleave(outcome.log_b, undo=True) if settings.interleaved else outcome.log_b
-    return Outcome(jax.nn.log_softmax(log_b), stop_gradient(outcome.residual), outcome.iterations)
-
-
-def _call(function: Callable[..., Any], static: tuple, arguments: tuple) -> Any:
-    if not is_traced(arguments):
-        return function(*static, *arguments)
-    # Under vmap, loop over the batch: batching the loops would run every pass on every item.
-    return sequential_vmap(partial(function, *static))(*arguments)
-
-
-def _replay_of(settings: Settings, problem: Problem, solution: Solution) -> Callable[..., Array]:
-    iterations = solution.outcome.iterations
-    return partial(passes.replay, settings.method, problem=problem, iterations=iterations)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _forward(settings: Settings, inputs: Inputs, problem: Problem) -> Solution:
-    return _call(schedule.forward, (settings,), (inputs, problem))
-
-
-@_forward.defjvp
-def _forward_jvp(settings: Settings, primals: tuple, tangents: tuple) -> tuple[Solution, Solution]:
-    inputs, problem = primals
-    solution = _forward(settings, inputs, problem)
-    replay = _replay_of(settings, problem, solution)
-    no_change = np.zeros(solution.exact.shape, jax.dtypes.float0)
-    log_b_dot = jax.jvp(replay, (inputs,), (tangents[0],))[1]
-    dots: Any = (log_b_dot, jnp.zeros_like(solution.outcome.residual), no_change)
-    return solution, Solution._make((Outcome(*dots), no_change))
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _backward(settings: Settings, wanted: tuple[bool, ...], *arguments: Any) -> Inputs:
-    return _call(schedule.backward, (settings, wanted), arguments)
-
-
-@_backward.defjvp
-def _backward_jvp(
-    settings: Settings, wanted: tuple[bool, ...], primals: tuple, tangents: tuple
-) -> tuple[Inputs, Inputs]:
-    inputs, problem, solution, log_b_bar = primals
-    replay = _replay_of(settings, problem, solution)
-
-    def pull_back(inputs: Inputs, log_b_bar: Array) -> Inputs:
-        return passes.only(wanted, jax.vjp(replay, inputs)[1](log_b_bar)[0])
-
-    dots = jax.jvp(pull_back, (inputs, log_b_bar), (tangents[0], tangents[3]))[1]
-    return _backward(settings, wanted, *primals), dots
-
-
-@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _Wanted:
-    """Which inputs are differentiated. The cost's gradient takes two more products a step."""
+class Method:
+    """The solver's static choices."""
 
-    flags: tuple[bool, ...]
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _solve(settings: Settings, inputs: Inputs, problem: Problem) -> Outcome:
-    return _forward(settings, inputs, problem).outcome
-
-
-def _solve_fwd(settings: Settings, inputs: Any, problem: Any) -> tuple[Outcome, tuple]:
-    wanted = _Wanted(tuple(x is not None and x.perturbed for x in inputs))
-    inputs, problem = custom_vjp_primal_tree_values((inputs, problem))
-    solution = _forward(settings, inputs, problem)
-    return solution.outcome, (wanted, inputs, problem, solution)
+    max_iterations: int
+    stops_early: bool | None  # None if the tolerance is traced, and may turn out to be zero
+    debiased: bool
+    tile_size: int | None = None
+    full_output: bool = False  # whether to keep log v and find the objective
 
 
-def _solve_bwd(settings: Settings, saved: tuple, bar: Outcome) -> tuple[Inputs | None, None]:
-    wanted, *arguments = saved
-    if isinstance(bar.log_b, SymbolicZero) or not any(wanted.flags):
-        return None, None
-    return _backward(settings, wanted.flags, *arguments, bar.log_b), None
+class Inputs(NamedTuple):
+    p: Array  # [rows, input bins]; each row sums to 1, or is all zeros
+    weights: Array | None  # [members], in the order of `Segments.rows`
+    cost: GroundCost
+    tolerance: ArrayLike
+    start: Array | None = None  # [members, bins]: the log v to start from, in place of zeros
 
 
-_solve.defvjp(_solve_fwd, _solve_bwd, symbolic_zeros=True)
+class Solved(NamedTuple):
+    log_b: Array  # [segments, bins], normalised
+    residual: Array
+    iterations: Array
+    objective: Array | None = None
+    log_v: Array | None = None  # [members, bins], in the order of `Segments.rows`
+
+
+def solve(inputs: Inputs, segments: Segments | Shards, method: Method) -> Solved:
+    """Each segment's barycenter. On a mesh, log v stays on the devices and is not returned."""
+    if isinstance(segments, Shards):
+        return _solve_shards(inputs, segments, method)
+    count, members = len(segments.starts) - 1, len(segments.rows)
+    if count == 0 or members == 0:
+        bins, zeros = inputs.cost.shape[1], partial(jnp.zeros, dtype=inputs.p.dtype)
+        uniform = zeros((count, bins)) - math.log(bins)
+        iterations = jnp.zeros(count, jnp.int32)
+        return Solved(uniform, zeros(count), iterations, zeros(count), zeros((members, bins)))
+    # A tile's steps take some twenty arrays, and those of a gradient up to a few hundred.
+    entries = _CPU_TILE if on_cpu() else int(min(_ACCELERATOR_TILE, device_memory() / 2**12))
+    size = method.tile_size or max(1, entries // max(inputs.cost.shape))
+    solved = with_tiles(partial(_solve_tiles, method, members, inputs), segments, size)
+    if not method.full_output:
+        return solved
+    return solved._replace(objective=_objective(method, inputs, segments, solved.log_v))
+
+
+@jax.jit(static_argnums=2)
+def _solve_shards(inputs: Inputs, shards: Shards, method: Method) -> Solved:
+    def on_device(own: tuple[Segments, Any], shared: Inputs) -> Solved:
+        return solve(shared._replace(weights=own[1]), own[0], method)._replace(log_v=None)
+
+    both = dataclasses.replace(shards, parts=(shards.parts, inputs.weights))
+    return both.apply(on_device, inputs._replace(weights=None))
+
+
+@jax.jit(static_argnums=0)
+def _objective(method: Method, inputs: Inputs, segments: Segments, log_v: Array) -> Array:
+    rows = inputs.p, segments.rows
+    cost, weights = _as_type(inputs.p.dtype, (inputs.cost, inputs.weights))
+    return objective(one_tile(segments), *rows, weights, cost, log_v, method.debiased)
+
+
+@jax.jit(static_argnums=(0, 1))
+def _solve_tiles(method: Method, members: int, inputs: Inputs, tiles: Tiles) -> Solved:
+    dtype, bins = inputs.p.dtype, inputs.cost.shape[1]
+    inputs, log_d = _in_whole_vectors(_as_type(dtype, inputs))
+    kernel = Kernel.of(inputs.cost.log_kernel(method.debiased)[0])
+
+    def solve_tile(layout: tuple[Tile, Array, Array]) -> Solved:
+        tile, positions, rows = layout
+        weights, start = (
+            None if x is None else x.at[positions].get(mode="clip")
+            for x in (inputs.weights, inputs.start)
+        )
+        p = inputs.p.at[rows].get(mode="clip")
+        problem = Problem.of(tile, kernel, p, weights, log_d, method.debiased)
+        start = jnp.where(problem.tile.occupied[:, None], 0 if start is None else start, 0) + log_d
+        (log_v, log_b), residual, iterations = _run(method, problem, start, inputs.tolerance)
+        solved = Solved(jax.nn.log_softmax((log_b - log_d)[:, :bins]), residual, iterations)
+        if not method.full_output:
+            return solved
+        log_v = problem.centred(log_v, jax.nn.softmax(log_b))
+        return solved._replace(log_v=(log_v - log_d)[:, :bins])
+
+    checkpoints = stretches_of(method.max_iterations)[0] * members * bins * dtype.itemsize
+    if not method.stops_early and checkpoints > _CHECKPOINT_SHARE * device_memory():
+        solve_tile = jax.checkpoint(solve_tile, prevent_cse=False)
+    solved = lax.map(solve_tile, (tiles.stacked, tiles.members, tiles.rows))
+    return Solved(
+        jnp.where(tiles.fits[:, None], tiles.by_segment(solved.log_b), jnp.nan),
+        jnp.where(tiles.fits, tiles.by_segment(solved.residual), jnp.nan),
+        tiles.by_segment(solved.iterations),
+        log_v=None if solved.log_v is None else tiles.by_member(solved.log_v, members),
+    )
+
+
+def _as_type(dtype: Any, tree: Any) -> Any:
+    return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree)
+
+
+def _run(method: Method, problem: Problem, start: Array, tolerance: Any) -> Outcome:
+    def to_tolerance() -> Outcome:
+        return converge(problem, *lax.stop_gradient((start, tolerance)), method.max_iterations)
+
+    def fixed_steps() -> Outcome:
+        return unroll(problem, start, method.max_iterations)
+
+    if method.stops_early is None:
+        return lax.cond(tolerance > 0, to_tolerance, fixed_steps)
+    return to_tolerance() if method.stops_early else fixed_steps()
+
+
+def _in_whole_vectors(inputs: Inputs) -> tuple[Inputs, Array]:
+    """The same problem with its last bin split into equal copies, until rows fill whole vectors.
+
+    Also returns the log of each output bin's share of the bin that it copies, as `[1, bins]`. With
+    that for log d, the copies together take exactly the steps that the one bin would.
+    """
+    shape, axes = inputs.cost.shape, inputs.cost.axes
+    spare = [-bins % _LANES if on_cpu() and len(axes) == 1 else 0 for bins in shape]
+    input_share, share = (
+        np.where(np.arange(bins + more) < bins - 1, 1, 1 / (more + 1))[None]
+        for bins, more in zip(shape, spare, strict=True)
+    )
+
+    def copy_last(x: Any, rows: int, columns: int) -> Any:
+        return None if x is None else jnp.pad(x, ((0, rows), (0, columns)), "edge")
+
+    widened = inputs._replace(
+        p=copy_last(inputs.p, 0, spare[0]) * input_share.astype(inputs.p.dtype),
+        cost=inputs.cost._replace(axes=tuple(copy_last(x, *spare) for x in axes)),
+        start=copy_last(inputs.start, 0, spare[1]),
+    )
+    return widened, jnp.asarray(np.log(share), inputs.p.dtype)

@@ -1,0 +1,62 @@
+"""Barycenters solved to a tolerance, and their derivatives by the implicit function theorem.
+
+At convergence log v = T(log v, θ), where T is a step and θ holds the histograms, the weights and
+the kernel. So a change of θ moves log v by the solution x of
+
+    x = ∂T/∂log v · x + ∂T/∂θ · dθ
+
+whatever steps led there. So a derivative costs one linear solve, and nothing is stored of the steps.
+"""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from wgnn_jax.arrays import any_in_batch
+from wgnn_jax.transport.iteration import Iterate, Outcome, Problem, directional
+from wgnn_jax.transport.linear import solve_linear
+from wgnn_jax.transport.momentum import fixed_point
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def converge(problem: Problem, start: Array, tolerance: Array, max_iterations: int) -> Outcome:
+    """Step from log v = `start` until each segment meets the tolerance or runs out of steps."""
+
+    def recentre(log_v: Array, log_b: Array) -> Array:
+        """Keeps log v within the range of the kernel's fast products, where a constant can."""
+        far = any_in_batch(jnp.abs(log_v).max() > 0.8 * problem.kernel.log_limit)
+        return lax.cond(far, lambda: problem.centred(log_v, jax.nn.softmax(log_b)), lambda: log_v)
+
+    found = fixed_point(
+        problem.step,
+        start,
+        problem.tile,
+        metric=lambda log_b: (problem.member_metric, jax.nn.softmax(log_b)),
+        residual=problem.residual,
+        target=lambda first: tolerance,
+        max_steps=max_iterations,
+        cautious=problem.debiased,
+        recentre=recentre,
+    )
+    iterations = jnp.where(problem.solvable, found.iterations, 0)
+    return Outcome(Iterate(found.x, found.extra), found.residual, iterations)
+
+
+@partial(converge.defjvp, symbolic_zeros=True)
+def _converge_jvp(max_iterations: int, primals: tuple, tangents: tuple) -> tuple[Outcome, Any]:
+    problem, _, tolerance = primals
+    outcome = converge(*primals, max_iterations)
+
+    # The checkpoint keeps a gradient from storing more than the problem and its solution.
+    @partial(jax.checkpoint, prevent_cse=False)
+    def tangent() -> Iterate:
+        log_v = outcome.iterate.log_v
+        direct = directional(lambda problem: problem.step(log_v), primals[:1], tangents[:1])
+        return solve_linear(problem, outcome, tolerance, direct)
+
+    no_change = np.zeros(outcome.iterations.shape, jax.dtypes.float0)
+    return outcome, (Outcome._make((tangent(), jnp.zeros_like(outcome.residual), no_change)))

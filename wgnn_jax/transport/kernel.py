@@ -1,0 +1,195 @@
+"""The Gibbs kernel K = exp(-cost / ε), applied to rows of logarithms.
+
+Like an OTT geometry, it hides how. Rows are exponentiated and multiplied by K as they are, which is
+fast. The few whose values leave the range where that is right to rounding are then done again on
+logarithms. Both forms are ordinary JAX, so they can be differentiated in any mode, to any order.
+
+On a grid K is a Kronecker product, and is applied one axis at a time.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+from jax.custom_derivatives import SymbolicZero
+
+from wgnn_jax.arrays import any_in_batch, matmul
+from wgnn_jax.transport import elementary
+from wgnn_jax.transport.logarithmic import log_product, redo_rows
+
+# What a gradient should store of a step, since everything else is cheap to compute again.
+PRODUCT = "kernel product"
+
+# Exponents of two for float32. K is stored times a scale, to keep its small entries from being
+# flushed to zero, and a product's inputs and the reciprocals of its outputs stay below a limit.
+# The first scale holds every entry down to e^-101, as at the default ε. With the second, entries
+# under 2^-166 are lost, and each takes at most 2^-24 of a product.
+_SCALES, _LIMITS = (20, 40), (98, 71)
+# Stands for a logarithm that has to be done again. It is finite, and above any that needn't be.
+_MARK = 1e4
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Factor:
+    """One axis's matrix, to multiply rows by from the right."""
+
+    log: Array
+    scaled: Array  # exp(log) * scale; derivatives go through `log`
+    shrink: Array  # 1 / scale
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    to_inputs: tuple[Factor, ...]  # v -> K v
+    to_outputs: tuple[Factor, ...]  # u -> Kᵀ u
+    limit: Array
+    floor: Array  # 1 / limit
+    log_limit: Array
+
+    @classmethod
+    def of(cls, log_axes: Sequence[Array]) -> "Kernel":
+        """From each axis's log K, `[input bins, output bins]`, whose rows' largest entries are 0."""
+        dtype = log_axes[0].dtype
+        smallest = math.log(jnp.finfo(dtype).tiny) - math.log(_power_of_two(dtype, _SCALES[0]))
+        narrow = jnp.stack([lax.stop_gradient(x).min() for x in log_axes]).min() > smallest
+        scale, limit = (
+            jnp.where(narrow, *(jnp.asarray(_power_of_two(dtype, e), dtype) for e in exponents))
+            for exponents in (_SCALES, _LIMITS)
+        )
+        factors = [Factor(x, lax.stop_gradient(_scaled_exp(x, scale)), 1 / scale) for x in log_axes]
+        transposed = (Factor(x.log.T, x.scaled.T, x.shrink) for x in factors)
+        return cls(tuple(transposed), tuple(factors), limit, 1 / limit, jnp.log(limit))
+
+    def smooth(self, log_v: Array) -> Array:
+        """log K v for each row."""
+        kv = self._multiply(self.to_inputs, self._exp(log_v))
+        return self._log(kv, lambda log_v: _log_multiply(self.to_inputs, log_v), log_v)
+
+    def push(self, log_v: Array, p: Array) -> Array:
+        """log Kᵀ(p / K v) for each row: where the mass p goes, before it is weighed by v."""
+
+        def on_logarithms(log_v: Array, p: Array) -> Array:
+            log_u = log_mass(p) - _log_multiply(self.to_inputs, log_v)
+            return _log_multiply(self.to_outputs, log_u)
+
+        return self._log(self.plain_push(self._exp(log_v), p), on_logarithms, log_v, p)
+
+    def plain_push(self, v: Array, p: Array) -> Array:
+        """Kᵀ(p / K v). It is right if v is below the limit and the result is `in_range`."""
+        kv = self._multiply(self.to_inputs, v)
+        # The small term keeps 0 / 0 from empty bins. Where it matters, u passes the limit.
+        u = elementary.divide(p, kv + 256 * jnp.finfo(p.dtype).tiny)
+        return self._multiply(self.to_outputs, _capped(u, 2 * self.limit))
+
+    def in_range(self, product: Array) -> Array:
+        return (product > self.floor) & (product < self.limit)
+
+    def _multiply(self, factors: tuple[Factor, ...], x: Array) -> Array:
+        return _each_axis(lambda x, by: checkpoint_name(_product(x, by), PRODUCT), factors, x)
+
+    def _exp(self, log_v: Array) -> Array:
+        return elementary.exp(_capped(log_v, self.log_limit))
+
+    def _log(self, product: Array, on_logarithms: Callable[..., Array], *rows: Array) -> Array:
+        """The logarithm of a product that began with `rows[0]`, or else `on_logarithms(*rows)`."""
+        began_in_range = rows[0] < self.log_limit
+        if began_in_range.shape != product.shape:
+            began_in_range = began_in_range.all(axis=1, keepdims=True)
+        result = _log_or_mark(product, began_in_range & self.in_range(product), self.floor)
+
+        def redo(result: Array) -> Array:
+            pairs = max(rows[0].shape[1], result.shape[1]) * max(len(x.log) for x in self.to_outputs)
+            marked = lax.stop_gradient(result).max(axis=1) == _MARK
+            return redo_rows(on_logarithms, rows, marked, result, pairs)
+
+        needed = checkpoint_name(any_in_batch(lax.stop_gradient(result).max() == _MARK), PRODUCT)
+        return lax.cond(needed, jax.checkpoint(redo, prevent_cse=False), lambda x: x, result)
+
+
+def log_mass(p: Array) -> Array:
+    """log p, with a finite stand-in and no derivative at empty bins."""
+    empty = p < jnp.finfo(p.dtype).tiny
+    return jnp.where(empty, -1e30, elementary.log(jnp.where(empty, 1, p)) + 0 * p)
+
+
+@jax.custom_jvp
+def _capped(x: Array, cap: Array) -> Array:
+    """Keeps rows finite that will be done again. Their derivatives are unused, so it has no mask."""
+    return jnp.minimum(x, cap)
+
+
+@jax.custom_jvp
+def _log_or_mark(x: Array, right: Array, floor: Array) -> Array:
+    return jnp.where(right, elementary.log(x), _MARK)
+
+
+_capped.defjvps(lambda dot, out, x, cap: dot, None)
+_log_or_mark.defjvps(lambda dot, out, x, right, floor: dot / jnp.maximum(x, floor), None, None)
+
+
+def _power_of_two(dtype: Any, exponent: int) -> float:
+    """2^exponent for float32, and the same share of the range of exponents for float64."""
+    return 2.0 ** round(exponent * jnp.finfo(dtype).minexp / jnp.finfo(jnp.float32).minexp)
+
+
+def _scaled_exp(log_matrix: Array, scale: Array | float) -> Array:
+    """`scale * exp(log_matrix)`, with no denormals: they are slow, and some devices flush them."""
+    # Squaring keeps full relative precision, which adding log(scale) to the argument would not.
+    root = jnp.exp(log_matrix / 2)
+    matrix = (root * scale) * root
+    return jnp.where(matrix < jnp.finfo(matrix.dtype).tiny, 0, matrix)
+
+
+def _each_axis(
+    multiply: Callable[[Array, Factor], Array], factors: tuple[Factor, ...], x: Array
+) -> Array:
+    """Multiplies along the last axis and moves it to the front, until each has had its turn."""
+    rows = len(x)
+    for factor in reversed(factors):
+        x = multiply(x.reshape(-1, len(factor.log)), factor)
+        x = x.reshape(rows, -1, x.shape[1]).swapaxes(1, 2)
+    return x.reshape(rows, -1)
+
+
+def _log_multiply(factors: tuple[Factor, ...], log_x: Array) -> Array:
+    # At the ε that images need, most rows come here, so grids also get the quicker form.
+    return _each_axis(lambda x, factor: log_product(x, factor.log, len(factors) > 1), factors, log_x)
+
+
+@jax.custom_jvp
+def _product(x: Array, factor: Factor) -> Array:
+    return matmul(x, factor.scaled) * factor.shrink
+
+
+@partial(_product.defjvp, symbolic_zeros=True)
+def _product_jvp(primals: tuple[Array, Factor], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    """Here the scale is divided out first, so that small cotangents don't underflow in reverse."""
+    (x, factor), (x_dot, factor_dot) = primals, tangents
+    terms = []
+    if not isinstance(x_dot, SymbolicZero):
+        terms.append(matmul(x_dot * factor.shrink, _scaled_exp(factor.log, 1 / factor.shrink)))
+    if not isinstance(factor_dot.log, SymbolicZero):
+        terms.append(_product_by_log_change(x, factor.log, factor_dot.log))
+    product = _product(x, factor)
+    return product, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(product)
+
+
+def _product_by_log_change(x: Array, log_matrix: Array, log_dot: Array) -> Array:
+    """`x @ (matrix * log_dot)`, scaled so that it and its transpose stay in range.
+
+    In reverse it sums terms as large as 1 / K, so K is scaled up by 2^36. Each row of x is brought
+    to a largest entry of 2^40, and back, in two halves: the whole factor could overflow.
+    """
+    root = jnp.sqrt(lax.stop_gradient(x).max(axis=1, keepdims=True) + jnp.finfo(x.dtype).tiny)
+    half = _power_of_two(x.dtype, 18)
+    up, matrix = _power_of_two(x.dtype, 20) / root, _scaled_exp(log_matrix, half * half)
+    down = 1 / (up * half)
+    return matmul(x * up * up, matrix * log_dot) * down * down

@@ -1,0 +1,181 @@
+"""The linear system behind a converged barycenter's derivatives, and its transpose.
+
+With J the Jacobian of a step by log v, it is x = J x.log_v + `right`, for x and `right` that each
+have a part for log v and one for log b.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wgnn_jax.arrays import row_sums
+from wgnn_jax.transport import elementary
+from wgnn_jax.transport.iteration import Iterate, Outcome, Problem
+from wgnn_jax.transport.momentum import fixed_point
+
+# A solve's relative residual is brought to the barycenter's tolerance, and at least to this.
+_LOOSEST = 1e-5
+# It may take this many steps, and twice as many more as the barycenter took.
+_STEPS = 200
+# Only bins with no mass to speak of are further than this from their marginal.
+_LARGEST_LOG_RATIO = 10.0
+
+Solve = Callable[[Any, Iterate], Iterate]
+
+
+def solve_linear(problem: Problem, outcome: Outcome, tolerance: Array, right: Iterate) -> Iterate:
+    """x, as a linear function of `right` that JAX can transpose and differentiate."""
+    jacobian = jax.linearize(problem.step, outcome.iterate.log_v)[1]
+
+    def system(x: Iterate) -> Iterate:
+        return jax.tree.map(jnp.subtract, x, jacobian(x.log_v))
+
+    # A system can't be solved more exactly than the point that it was linearised at.
+    relative = jnp.maximum(jnp.minimum(tolerance, _LOOSEST), outcome.residual / 10)
+    relative = jnp.clip(relative, 10 * jnp.finfo(relative.dtype).eps, 0.01)
+    limits = _Limits(relative, _STEPS + 2 * outcome.iterations)
+    solvers = _by_momentum if problem.debiased else _by_conjugate_gradients
+    return lax.custom_linear_solve(system, right, *solvers(problem, outcome.iterate, limits))
+
+
+class _Limits(NamedTuple):
+    relative: Array  # [segments]: the residual to reach, as a share of the right-hand side
+    steps: Array  # [segments]
+
+
+def _by_conjugate_gradients(problem: Problem, at: Iterate, limits: _Limits) -> tuple[Solve, Solve]:
+    """For the plain barycenter, whose system is symmetric and positive.
+
+    A change x of a member's log v changes its plan's marginal by b H x, where H is symmetric under
+    the weights b, positive, and zero on constants. With Π for the weighted mean over a segment's
+    members, the system is (1 - Π) H x = (1 - Π) right and Π x = Π right. That is symmetric under the
+    weights w_e b, so its transpose is the same system, for cotangents divided by those weights.
+    """
+    tile, b = problem.tile, jax.nn.softmax(at.log_b)
+    log_t, push = jax.linearize(lambda log_v: problem.kernel.push(log_v, problem.p), at.log_v)
+    # The marginal over b. It is 1 at convergence, and keeps H symmetric short of it.
+    ratio = elementary.exp(jnp.minimum(at.log_v + log_t - tile.spread(at.log_b), _LARGEST_LOG_RATIO))
+
+    def solve(right: Array) -> tuple[Array, Array]:
+        return _conjugate_gradients(problem, b, lambda x: ratio * (x + push(x)), right, limits)
+
+    def forwards(_: Any, right: Iterate) -> Iterate:
+        x, mean_hx = solve(right.log_v)
+        return Iterate(x, right.log_b + mean_hx - problem.mean(right.log_v))
+
+    def backwards(_: Any, right: Iterate) -> Iterate:
+        weights = problem.member_shares[:, None] * tile.spread(b)
+        own, shared = _per_unit(right.log_v, weights), _per_unit(right.log_b, b)
+        x, mean_hx = solve(own - tile.spread(shared + problem.mean(own)))
+        return Iterate(weights * (x + tile.spread(problem.mean(own) - mean_hx)), right.log_b)
+
+    return forwards, backwards
+
+
+def _per_unit(x: Array, weights: Array) -> Array:
+    present = weights > 2.0**16 * jnp.finfo(x.dtype).tiny
+    return jnp.where(present, x / jnp.where(present, weights, 1), 0)
+
+
+class _Descent(NamedTuple):
+    x: Array
+    mean_hx: Array
+    residual: Array
+    direction: Array
+    done: Array
+    squared: Array  # [segments]: the residual's squared length
+    running: Array  # [segments]
+
+
+def _conjugate_gradients(
+    problem: Problem, b: Array, apply_h: Callable[[Array], Array], right: Array, limits: _Limits
+) -> tuple[Array, Array]:
+    """The x with (1 - Π) H x = (1 - Π) right and Π x = Π right; and Π H x for each segment.
+
+    Each segment has its own step lengths and stops on its own, which library solvers don't offer.
+    """
+    tile = problem.tile
+
+    def inner(first: Array, second: Array) -> Array:
+        return row_sums(b * problem.mean(first * second))
+
+    def spread(values: Array) -> Array:
+        return tile.spread(values)[:, None]
+
+    def descend(state: _Descent) -> _Descent:
+        # The first step goes to x = right. That settles Π x, and later directions leave it alone.
+        first = state.done == 0
+        # The small term keeps the system regular where H is zero, or is lost in rounding.
+        change = apply_h(state.direction) + jnp.finfo(b.dtype).eps * state.direction
+        mean_change, curvature = problem.mean(change), inner(state.direction, change)
+        running = state.running & (curvature > 0)
+        length = jnp.where(first, 1, jnp.where(running, state.squared, 0) / _nonzero(curvature))
+        residual = state.residual - spread(length) * (change - tile.spread(mean_change))
+        squared = inner(residual, residual)
+        running = (first | running) & (squared > goal) & (state.done < limits.steps)
+        keep = jnp.where(running & ~first, squared, 0) / _nonzero(state.squared)
+        return _Descent(
+            state.x + spread(length) * state.direction,
+            state.mean_hx + length[:, None] * mean_change,
+            residual,
+            residual + spread(keep) * state.direction,
+            state.done + 1,
+            squared,
+            running,
+        )
+
+    # The system is linear, so it is solved at a size of 1, far from both ends of the type's range.
+    right = jnp.where(tile.occupied[:, None], problem.centred(right, b), 0)
+    size = _nonzero(row_sums(b * problem.mean(jnp.abs(right))))
+    right /= spread(size)
+    squared = inner(right, right)
+    goal = limits.relative**2 * squared
+    x, mean_hx, running = jnp.zeros_like(right), jnp.zeros_like(b), jnp.ones(len(b), bool)
+    residual = right - tile.spread(problem.mean(right))
+    start = _Descent(x, mean_hx, residual, right, jnp.int32(0), squared, running)
+    end = lax.while_loop(lambda state: state.running.any(), descend, start)
+    return jnp.where(tile.occupied[:, None], problem.centred(end.x, b) * spread(size), 0), end.mean_hx * size[:, None]
+
+
+def _nonzero(x: Array) -> Array:
+    return jnp.where(x == 0, 1, x)
+
+
+def _by_momentum(problem: Problem, at: Iterate, limits: _Limits) -> tuple[Solve, Solve]:
+    """For the debiased barycenter, which is a saddle point: iterate as the barycenter itself did."""
+    tile, jacobian = problem.tile, jax.linearize(problem.step, at.log_v)[1]
+    b = jax.nn.softmax(at.log_b)
+
+    def solve(step: Callable[[Array], tuple[Array, Any]], metric: tuple, unit: Any) -> Any:
+        return fixed_point(
+            step,
+            jnp.zeros_like(at.log_v),
+            tile,
+            metric=lambda _: metric,
+            residual=lambda move, _: row_sums(unit * tile.sum(jnp.abs(move))),
+            target=lambda first: limits.relative * first,
+            max_steps=limits.steps,
+            cautious=True,
+        )
+
+    def forwards(_: Any, right: Iterate) -> Iterate:
+        def step(x: Array) -> tuple[Array, Array]:
+            following = jax.tree.map(jnp.add, jacobian(x), right)
+            return problem.centred(following.log_v, b), following.log_b
+
+        found = solve(step, (problem.member_metric, b), b)
+        return Iterate(found.x, found.extra)
+
+    def backwards(_: Any, right: Iterate) -> Iterate:
+        transposed = jax.linear_transpose(jacobian, at.log_v)
+
+        def step(x: Array) -> tuple[Array, None]:
+            return transposed(Iterate(x, right.log_b))[0] + right.log_v, None
+
+        found = solve(step, (1 / problem.member_metric, 1 / (b + 1e-9)), 1)
+        return Iterate(found.x, right.log_b)
+
+    return forwards, backwards

@@ -1,0 +1,140 @@
+"""Finding the fixed point of each segment's iteration, by Polyak's heavy ball.
+
+If a plain step shrinks the error's slowest part by a share μ and its fastest part wholly, then
+
+    velocity = β velocity + α (step(x) - x)      x += velocity      √β = (1 - √μ) / (1 + √μ)
+
+shrinks every part by √β, about 1 - 2√μ. Each segment estimates its own μ as it goes, from how the
+move `step(x) - x` changed along the way that x went. It holds its momentum back while that is new,
+or after it has carried x uphill (as in O'Donoghue and Candès 2015).
+
+The same method solves the barycenters and the linear systems of their derivatives.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from wgnn_jax.arrays import row_sums
+from wgnn_jax.graph.tiling import Tile
+
+# A check costs about as much as a step.
+CHECK_EVERY = 4
+# The estimate of μ averages over the error's parts, so it is above the slowest one's.
+_SLOWEST_SHARE = 0.5
+# α = 1 + this × β. The optimum for a linear problem is 3 as β nears 1, at the edge of stability.
+_OVERSHOOT = 2.0
+
+
+class Found(NamedTuple):
+    x: Array  # [members, bins]: where the last step started
+    extra: Any  # what else that step returned
+    residual: Array  # [segments]
+    iterations: Array  # [segments]
+
+
+class _Point(NamedTuple):
+    x: Array
+    velocity: Array
+    move: Array
+    extra: Any
+
+
+class _Search(NamedTuple):
+    point: _Point
+    checked: tuple[Array, Array]  # x and its move at the last check
+    done: Array
+    running: Array  # the rest have a value for each segment
+    rate: Array  # μ
+    age: Array  # steps that the momentum has had to build up
+    residual: Array
+    iterations: Array
+
+
+def fixed_point(
+    step: Callable[[Array], tuple[Array, Any]],
+    start: Array,
+    tile: Tile,
+    metric: Callable[[Any], tuple[Array | float, Array]],
+    residual: Callable[[Array, Any], Array],
+    target: Callable[[Array], Array],
+    max_steps: Array | int,
+    cautious: bool,
+    recentre: Callable[[Array, Any], Array] = lambda x, extra: x,
+) -> Found:
+    """Iterate `step`, which returns the next x and anything extra, from `start`.
+
+    Args:
+        metric: From a step's extra, the weights of the inner product under which the step's
+            Jacobian is nearly symmetric: `[members, 1]` times `[segments, bins]`.
+        residual: From a step's move and extra, each segment's residual.
+        target: From the first step's residuals, those at which the segments may stop.
+        max_steps: One bound, or one for each segment.
+        recentre: From x and its extra, an equivalent x with the same move, to go on from.
+
+    A segment is checked after steps 1, 1 + `CHECK_EVERY` and so on, and stays where it is once it
+    meets its target, so its result doesn't depend on the others.
+    """
+
+    def advance(search: _Search, index: Array, point: _Point) -> _Point:
+        age = search.age + index.astype(search.age.dtype)
+        root = (1 - jnp.sqrt(search.rate)) / (1 + jnp.sqrt(search.rate))
+        beta = jnp.clip((age - 1) / (age + 1), 0, root if cautious else root**2)
+        beta, alpha = (
+            tile.spread(jnp.where(search.running, x, 0))[:, None]
+            for x in (beta, 1 if cautious else 1 + _OVERSHOOT * beta)
+        )
+        velocity = beta * point.velocity + alpha * point.move
+        x = point.x + (beta * velocity + alpha * point.move if cautious else velocity)
+        following, extra = step(x)
+        return _Point(x, velocity, following - x, extra)
+
+    def run_and_check(loop: tuple[_Search, Array]) -> tuple[_Search, Array]:
+        search, goal = loop
+        first = search.done == 0
+        left = jnp.max(jnp.asarray(max_steps, jnp.int32)) - search.done
+        steps = jnp.where(first, 1, jnp.minimum(CHECK_EVERY, left))
+        point = lax.fori_loop(
+            jnp.int32(0), steps, lambda index, point: advance(search, index, point), search.point
+        )
+        (by_member, by_bin), way = metric(point.extra), point.x - search.checked[0]
+
+        def inner(a: Array, b: Array) -> Array:
+            return row_sums(by_bin * tile.sum(by_member * a * b))
+
+        length = inner(way, way)
+        rate = inner(way, search.checked[1] - point.move) / jnp.where(length > 0, length, 1)
+        rate = jnp.where(length > 0, jnp.clip(_SLOWEST_SHARE * rate, 1e-7, 1), search.rate)
+        age = search.age + steps.astype(search.age.dtype)
+        age = jnp.where(inner(point.move, point.velocity) < 0, 1 if cautious else 1 + age / 2, age)
+        done, error = search.done + steps, residual(point.move, point.extra)
+        goal = jnp.where(first, target(error), goal)
+        point = point._replace(x=recentre(point.x, point.extra))
+        return _Search(
+            point,
+            (point.x, point.move),
+            done,
+            search.running & (error > goal) & (done < max_steps),
+            rate,
+            age,
+            jnp.where(search.running, error, search.residual),
+            jnp.where(search.running, done, search.iterations),
+        ), goal
+
+    still, zeros = jnp.zeros_like(start), jnp.zeros(tile.num_segments, start.dtype)
+    extra = jax.tree.map(jnp.zeros_like, jax.eval_shape(step, start)[1])
+    search = _Search(
+        _Point(start, still, still, extra),
+        (start, still),
+        jnp.int32(0),
+        jnp.ones(tile.num_segments, bool),
+        zeros + 0.05,
+        zeros,
+        zeros,
+        zeros.astype(jnp.int32),
+    )
+    search = lax.while_loop(lambda loop: loop[0].running.any(), run_and_check, (search, zeros))[0]
+    return Found(search.point.x, search.point.extra, search.residual, search.iterations)

@@ -1,0 +1,110 @@
+"""A fixed number of plain steps, which JAX differentiates as they are.
+
+The steps run in stretches of about √steps. A gradient stores log v at the start of each. Going
+backwards it runs a stretch again, and stores only that stretch's kernel products.
+
+A stretch first tries steps on v itself, which need no exponentials and check nothing until the end.
+If a value left the kernel's range, it takes the general steps instead.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.ad_checkpoint import checkpoint_name
+
+from wgnn_jax.arrays import any_in_batch
+from wgnn_jax.transport import elementary
+from wgnn_jax.transport.iteration import Iterate, Outcome, Problem, directional
+from wgnn_jax.transport.kernel import PRODUCT
+
+
+def unroll(problem: Problem, start: Array, steps: int, taken: int = 0) -> Outcome:
+    """Exactly `steps` steps, of which the first `taken` led to log v = `start`."""
+    stretches, length = stretches_of(steps - taken - 1)
+    counted = np.arange(stretches * length).reshape(stretches, length) < steps - taken - 1
+
+    def stretch(carry: tuple[Array, Array], counted: Array | None) -> tuple[Any, None]:
+        return _stretch(length, problem, counted, *carry), None
+
+    log_v = start
+    if stretches:
+        carry = start, jnp.bool_(not problem.debiased)
+        log_v = lax.scan(stretch, carry, None if counted.all() else counted, stretches)[0][0]
+    last = jax.checkpoint(Problem.step, prevent_cse=False)(problem, log_v)
+    fixed, move, log_b = lax.stop_gradient((problem, last.log_v - log_v, last.log_b))
+    iterations = jnp.where(problem.solvable, jnp.int32(steps), 0)
+    return Outcome(Iterate(log_v, last.log_b), fixed.residual(move, log_b), iterations)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _stretch(
+    length: int, problem: Problem, counted: Array | None, log_v: Array, hopeful: Array
+) -> tuple[Array, Array]:
+    """log v after the `counted` ones of `length` steps, and whether steps on v were enough."""
+    general = partial(_general_steps, length, problem, counted, log_v)
+    if problem.debiased:
+        return general(), hopeful
+    tried = lax.cond(hopeful, lambda: _steps_on_v(length, problem, counted, log_v), lambda: log_v)
+    enough = hopeful & ~any_in_batch(jnp.isnan(tried.sum()))
+    return lax.cond(enough, lambda: tried, general), enough
+
+
+@partial(_stretch.defjvp, symbolic_zeros=True)
+def _stretch_jvp(length: int, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+    following, enough = _stretch(length, *primals)
+
+    def branch(steps: Callable[..., Array]) -> Callable[[], Array]:
+        return lambda: directional(partial(steps, length), primals[:3], tangents[:3])
+
+    @partial(jax.checkpoint, prevent_cse=False)
+    def tangent() -> Array:
+        if primals[0].debiased:
+            return branch(_general_steps)()
+        return lax.cond(enough, branch(_steps_on_v), branch(_general_steps))
+
+    dot = tangent()
+    return (following, enough), (dot, np.zeros((), jax.dtypes.float0))
+
+
+def _general_steps(length: int, problem: Problem, counted: Array | None, log_v: Array) -> Array:
+    return _repeat(lambda log_v: problem.step(log_v).log_v, log_v, length, counted)
+
+
+def _steps_on_v(length: int, problem: Problem, counted: Array | None, log_v: Array) -> Array:
+    """A value out of range turns into NaN, which lasts to the end.
+
+    No later v needs a check: b is at most 1, so v = b / t is below the limit if t is in range.
+    """
+    kernel, tile = problem.kernel, problem.tile
+
+    def step(v: Array) -> Array:
+        t = kernel.plain_push(v, problem.p)
+        log_t = elementary.log(t) + jnp.where(kernel.in_range(t), 0, jnp.nan)
+        b = checkpoint_name(jnp.exp(problem.mean(log_t) + problem.log_d), PRODUCT)
+        return jnp.where(tile.occupied[:, None], elementary.divide(tile.spread(b), t), 1)
+
+    v = elementary.exp(log_v) + jnp.where(log_v < kernel.log_limit, 0, jnp.nan)
+    v = _repeat(step, v, length, counted)
+    return elementary.log(v) + jnp.where(v > 256 * jnp.finfo(v.dtype).tiny, 0, jnp.nan)
+
+
+def _repeat(step: Callable[[Array], Array], x: Array, length: int, counted: Array | None) -> Array:
+    def body(x: Array, counts: Array | None) -> tuple[Array, None]:
+        return step(x) if counts is None else jnp.where(counts, step(x), x), None
+
+    policy = jax.checkpoint_policies.save_only_these_names(PRODUCT)
+    return lax.scan(jax.checkpoint(body, prevent_cse=False, policy=policy), x, counted, length)[0]
+
+
+def stretches_of(steps: int) -> tuple[int, int]:
+    """How many stretches cover `steps`, and their length: near √steps, with the fewest to spare."""
+    root = math.isqrt(steps)
+    lengths = range(max(1, root // 2), 2 * root + 2)
+    length = min(lengths, key=lambda length: (-steps % length, abs(length - root)))
+    return -(-steps // length), length
