@@ -52,6 +52,14 @@ def four_devices(mesh):
         return out.histograms[:, 0].sum()
 
     close(*(jax.grad(by_weight)(1.0 + HISTOGRAMS[:, 0], m) for m in (mesh, None)))
+
+    def objective(histograms, mesh):
+        out = wg.neighbor_barycenters(
+            GRAPH, histograms, wg.line_cost(6), 0.05, mesh=mesh, full_output=True
+        )
+        return out.objective.sum() + out.histograms[:, 0].sum()
+
+    close(*(jax.value_and_grad(objective)(HISTOGRAMS, m) for m in (mesh, None)))
     paper = {"preset": "paper", "rank": 4, "layers": 2, "hops": 1, "max_iterations": 5}
     close(*(wg.embed(GRAPH, X, mesh=m, **paper).dense() for m in (mesh, None)), 1e-3)
     wide = scipy.sparse.random_array((301, 270), density=0.1, rng=0) * 0.8 ** np.arange(270)

@@ -1,6 +1,8 @@
 """The paper's algorithms in plain float64 NumPy, and small problems to try them on."""
 
+import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr
 from scipy.special import logsumexp, softmax
 
 import wgnn_jax as wg
@@ -78,3 +80,11 @@ def random_graph(rng, num_nodes, edges, **options):
 def l1(a, b):
     """The largest L1 distance between matching rows."""
     return np.abs(np.asarray(a, float) - np.asarray(b, float)).sum(axis=-1).max()
+
+
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            if isinstance(inner, Jaxpr | ClosedJaxpr):
+                yield from equations(getattr(inner, "jaxpr", inner))

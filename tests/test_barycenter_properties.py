@@ -146,6 +146,20 @@ def test_batches_compile_once_a_shape_and_padding_changes_no_value_or_gradient(r
     assert len(traces) == 1
 
 
+@pytest.mark.parametrize("hub", [0, 40, 590])
+def test_a_traced_graph_gives_the_same_whether_or_not_its_hub_fits_a_tile(rng, hub):
+    ends = rng.integers(600, size=(2, 900))
+    ends[0, :hub], ends[1, :hub] = np.arange(1, hub + 1), 0
+    graph, histograms = wg.make_graph(*ends, 600, directed=True), random_histograms(rng, 600, BINS)
+
+    def solve(graph, tile_size):
+        return wg.neighbor_barycenters(
+            graph, histograms, COST, 0.05, tile_size=tile_size
+        ).histograms
+
+    assert l1(jax.jit(solve, static_argnums=1)(graph, 100), solve(graph, None)) < 1e-5
+
+
 def test_a_wrong_max_degree_gives_nan_and_not_a_wrong_number(rng):
     graph = wg.make_graph(np.zeros(600, int), np.arange(1, 601))
     histograms = random_histograms(rng, 601, BINS)

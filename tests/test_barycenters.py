@@ -11,7 +11,7 @@ from ott.solvers.linear.discrete_barycenter import FixedBarycenter
 from reference import algorithm_1, each_segment, l1, random_histograms
 
 import wgnn_jax as wg
-from wgnn_jax.transport import elementary, products
+from wgnn_jax.transport import elementary
 
 IDS = np.array([2, 0, 1, 0, 2, 1, 2, 2, 0])
 BINS = 12
@@ -92,28 +92,13 @@ def test_cost_need_not_be_square(rng):
 
 
 @pytest.mark.parametrize("power", [1, 2])
-def test_blocks_and_threads_equal_algorithm_1(rng, power):
-    """Enough members and bins for threads and, with a distance on a line, for the block product."""
+def test_many_tiles_equal_algorithm_1(rng, power):
     ids, points = np.arange(2400) // 3, np.sort(rng.random(32))
     histograms, cost = random_histograms(rng, 2400, 32, "gaps"), wg.line_cost(points, power)
-    out = wg.segment_barycenters(histograms, ids, 800, cost, 0.01, None, 20, 0)
+    out = wg.segment_barycenters(histograms, ids, 800, cost, 0.01, None, 20, 0, tile_size=500)
     for i in (0, 399, 400, 799):
         expected = algorithm_1(histograms[ids == i], cost, 0.01, np.ones(3), 20)
         assert l1(out.histograms[i], expected) < 2e-5
-
-
-def test_block_structure_is_found_only_where_it_is_exact(rng):
-    def found(cost):
-        log_kernel = products.interleave(products.interleave(-jnp.asarray(cost) / 0.01).T).T
-        return bool(products.Product.of(log_kernel, jnp.float32(2**44), True).blocks.exact)
-
-    s = np.sort(rng.uniform(30, 31, 64))[::-1]
-    assert found(wg.spectral_cost(s))
-    assert found(wg.spectral_cost(s, squared=False))
-    assert found(wg.line_cost(64, 1))
-    assert not found(wg.line_cost(64, 2))
-    assert not found(wg.line_cost(rng.random(64), 1))
-    assert not found(wg.line_cost(64, 1).at[3, 40].add(1e-4))
 
 
 def test_fast_exp_and_log_are_right_to_rounding():
@@ -242,3 +227,106 @@ def test_bad_input_is_named(change, message):
     good = {"histograms": np.ones((9, BINS)), "segment_ids": IDS, "num_segments": 3, "cost": COST}
     with pytest.raises((ValueError, TypeError), match=message):
         wg.segment_barycenters(**good | change)
+
+
+def test_a_negative_or_nan_input_under_jit_spoils_its_own_segment_only(rng):
+    histograms, weights = problem(rng, "smooth")
+    solve = jax.jit(lambda h, w: wg.segment_barycenters(h, IDS, 3, COST, None, w))
+    for bad in (-0.01, np.nan):
+        spoiled = histograms.copy(), weights.copy()
+        spoiled[0][1, 3] = spoiled[1][2] = bad
+        out = solve(*spoiled)
+        assert np.isnan(out.histograms[:2]).all()
+        assert out.converged.tolist() == [False, False, True]
+        assert l1(out.histograms[2], solve(histograms, weights).histograms[2]) < 1e-6
+
+
+@pytest.mark.parametrize("forbidden", [1e4, 1e9, 3e38, np.inf])
+@pytest.mark.parametrize("options", [{}, {"max_iterations": 40, "tolerance": 0}], ids=str)
+def test_forbidden_moves_carry_no_mass_and_leave_the_default_epsilon_alone(rng, forbidden, options):
+    histograms, weights = problem(rng, "smooth")
+    far = np.abs(np.arange(BINS)[:, None] - np.arange(BINS)) > 4
+    cost, steps = np.where(far, forbidden, COST), options.get("max_iterations", 3000)
+
+    def solve(cost):
+        return wg.segment_barycenters(histograms, IDS, 3, cost, None, weights, **options).histograms
+
+    allowed = np.where(far, np.inf, COST), 0.01 * COST[~far].max()
+    assert l1(solve(cost), each_segment(histograms, IDS, *allowed, weights, steps)) < 1e-3
+    gradient = jax.grad(lambda cost: solve(cost)[0, 3])(cost)
+    assert np.isfinite(gradient).all()
+    assert not gradient[far].any()
+
+
+def test_distances_avoid_forbidden_moves(rng):
+    histograms = random_histograms(rng, 2, BINS)
+    far = np.abs(np.arange(BINS)[:, None] - np.arange(BINS)) > 6
+    free, held = (
+        wg.wasserstein_distances(histograms, [0], [1], cost, 0.005).distances
+        for cost in (COST, np.where(far, np.inf, COST))
+    )
+    np.testing.assert_allclose(held, free, rtol=1e-3)
+
+
+def test_large_costs_that_mass_must_pay_still_set_the_default_epsilon(rng):
+    histograms, _ = problem(rng, "smooth")
+    cost = 1 - np.eye(BINS) * (1 - 1e-7)
+    found, wanted = (
+        wg.segment_barycenters(histograms, IDS, 3, cost, e, None, 5, 0) for e in (None, 0.01)
+    )
+    assert l1(found.histograms, wanted.histograms) < 1e-5
+
+
+@pytest.mark.parametrize("options", [{}, {"max_iterations": 30, "tolerance": 0}], ids=str)
+def test_no_nan_arises_on_the_way(options):
+    spikes = jnp.eye(BINS)[jnp.array([0, BINS - 1, BINS - 1])]
+
+    def middle(spikes):
+        out = wg.segment_barycenters(spikes, np.zeros(3, int), 2, COST, 0.001, **options)
+        return out.histograms[0, 7]
+
+    with jax.debug_nans():
+        assert jax.value_and_grad(middle)(spikes)[0] > 0.5
+
+
+def test_a_column_of_weights_is_a_vector(rng):
+    graph, histograms = (
+        wg.make_graph([0, 1], [2, 2], 3, directed=True),
+        problem(rng, "smooth")[0][:3],
+    )
+    weights, own = np.array([1.0, 9.0]), np.array([1.0, 2.0, 3.0])
+    wanted = algorithm_1(histograms, COST, 0.01, [1, 9, 3], 3000)
+    for out in (
+        wg.neighbor_barycenters(
+            graph._replace(edges=weights[:, None]), histograms, COST, self_weight=3
+        ),
+        wg.neighbor_barycenters(
+            graph, histograms, COST, edge_weights=weights[:, None], self_weight=own[:, None]
+        ),
+        wg.segment_barycenters(histograms, [2, 2, 2], 3, COST, None, np.array([[1], [9], [3]])),
+    ):
+        assert l1(out.histograms[2], wanted) < 1e-4
+    made = wg.make_graph([0, 1], [2, 2], weights=weights[:, None], directed=True)
+    assert made.edges.tolist() == [1, 9]
+
+
+def test_segments_with_very_unequal_weights_converge(rng):
+    """A light member hardly counts in the choice of momentum, and could circle for ever."""
+    ids = np.repeat(np.arange(40), 4)
+    histograms, weights = np.exp(5 * rng.normal(size=(160, BINS))), rng.random(160) ** 6
+    out = wg.segment_barycenters(histograms, ids, 40, COST, 0.002, weights, tolerance=1e-4)
+    assert out.iterations.max() < 1000
+
+
+def test_edges_are_sorted_once_and_again_if_they_change(rng, monkeypatch):
+    graph, histograms = (
+        wg.make_graph([0, 1], [2, 2], 4, directed=True),
+        problem(rng, "smooth")[0][:4],
+    )
+    first, sorts, argsort = wg.neighbor_barycenters(graph, histograms, COST), [], np.argsort
+    monkeypatch.setattr(np, "argsort", lambda *a, **k: sorts.append(1) or argsort(*a, **k))
+    wg.neighbor_barycenters(graph._replace(edges=np.ones(2)), histograms, COST)
+    assert not sorts
+    graph.receivers[:] = 3
+    moved = wg.neighbor_barycenters(graph, histograms[[0, 1, 3, 2]], COST)
+    assert l1(moved.histograms[3], first.histograms[2]) < 1e-5

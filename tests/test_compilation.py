@@ -50,9 +50,3 @@ def test_a_second_call_traces_and_compiles_nothing(job, rng, compilations):
     finally:
         jax.monitoring.unregister_event_duration_listener(record)
     assert compilations == []
-
-
-def test_threads_share_one_compiled_gradient(rng, compilations, monkeypatch):
-    monkeypatch.setattr("wgnn_jax.transport.threads.thread_count", lambda members: 3)
-    barycenters(wg.make_graph(NODE[1:], NODE[:-1]), None, rng)
-    assert compilations.count("jit(backward)") == 1

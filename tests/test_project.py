@@ -14,7 +14,18 @@ import wgnn_jax as wg
 
 ROOT = Path(__file__).parent.parent
 SOURCES = sorted((ROOT / "wgnn_jax").rglob("*.py"))
-LAYERS = ["arrays", "graph", "transport", "embedding", "nn", "tasks", "estimators", "io", "cli"]
+LAYERS = [
+    "arrays",
+    "memory",
+    "graph",
+    "transport",
+    "embedding",
+    "nn",
+    "tasks",
+    "estimators",
+    "io",
+    "cli",
+]
 
 
 def test_every_public_name_loads():

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from wgnn_jax.estimators.completer import WGNNCompleter
     from wgnn_jax.estimators.embedder import embed
     from wgnn_jax.estimators.filler import fill_attributes
+    from wgnn_jax.estimators.histograms import fill_histograms
     from wgnn_jax.estimators.imputer import GINNImputer
     from wgnn_jax.graph.construct import as_graph, make_graph, shard_graph
     from wgnn_jax.graph.similarity import similarity_graph
@@ -49,6 +50,7 @@ _HOMES = {
     "as_graph": "graph.construct",
     "embed": "estimators.embedder",
     "fill_attributes": "estimators.filler",
+    "fill_histograms": "estimators.histograms",
     "grid_cost": "transport.costs",
     "hide_attributes": "io.synthetic",
     "line_cost": "transport.costs",

@@ -11,8 +11,8 @@ import pandas as pd
 import scipy.sparse
 
 from wgnn_jax.estimators.columns import MAX_CATEGORIES, Column, ColumnEncoder
-from wgnn_jax.memory import check_memory
 from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.memory import check_memory
 
 # Squared singular values must fit in float32.
 MAX_MAGNITUDE = 1e15

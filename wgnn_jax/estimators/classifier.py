@@ -14,7 +14,6 @@ from wgnn_jax.estimators.attributes import Schema, read_attributes
 from wgnn_jax.estimators.auto_embedder import AutoEmbedder
 from wgnn_jax.estimators.heads import AutoHead, PaperHead
 from wgnn_jax.estimators.labels import enough_folds, read_known, read_labels, split_folds
-from wgnn_jax.memory import check_memory
 from wgnn_jax.estimators.paper_embedder import PaperEmbedder
 from wgnn_jax.estimators.presets import (
     EmbeddingSettings,
@@ -25,6 +24,7 @@ from wgnn_jax.estimators.presets import (
 from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.estimators.trust import Trial
 from wgnn_jax.graph.construct import count_nodes, placed
+from wgnn_jax.memory import check_memory
 from wgnn_jax.tasks.ensemble import FEW_LABELS
 from wgnn_jax.tasks.settings import HeadSettings
 

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from wgnn_jax.arrays import check_count
 from wgnn_jax.estimators.auto_completion import complete_auto
-from wgnn_jax.memory import check_memory
 from wgnn_jax.estimators.paper_completion import complete_paper
 from wgnn_jax.estimators.presets import completion_settings, seed_of
 from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.estimators.ratings import Ratings, read_pairs, read_ratings
 from wgnn_jax.graph.construct import read_positions
+from wgnn_jax.memory import check_memory
 
 _FEW_HELD, _MOST_HELD, _SCORES_AT_ONCE = 1500, 20_000, 2**22
 

@@ -9,10 +9,10 @@ import pandas as pd
 from wgnn_jax.estimators.attributes import read_attributes, read_observed, with_holes
 from wgnn_jax.estimators.blender import Blender
 from wgnn_jax.estimators.columns import ColumnEncoder
-from wgnn_jax.memory import check_memory
 from wgnn_jax.estimators.presets import seed_of
 from wgnn_jax.estimators.progress import Progress, ignore
 from wgnn_jax.graph.construct import as_graph, count_nodes
+from wgnn_jax.memory import check_memory
 
 
 def fill_attributes(

@@ -25,8 +25,10 @@ class Diffusion(NamedTuple):
     root: Array  # [nodes, 1]: the square root of each neighbourhood's size
 
 
-def diffusion(graph: Graph, num_nodes: int) -> Diffusion:
-    segments, weights = neighborhoods(graph, num_nodes)
+def diffusion(
+    graph: Graph, num_nodes: int, edge_weights: Any = None, self_weight: Any = None
+) -> Diffusion:
+    segments, weights = neighborhoods(graph, num_nodes, edge_weights, self_weight)
     if isinstance(segments, Shards):
         return _sharded(segments, weights)
     return jax.device_put(_of_segments(segments, weights, num_nodes))
@@ -54,8 +56,10 @@ def _of_segments(segments: Segments, weights: Any, num_nodes: int) -> Diffusion:
     return Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None])
 
 
-def neighbor_means(graph: Graph, x: Array) -> Array:
-    return diffusion(graph, len(x)).means @ x
+def neighbor_means(
+    graph: Graph, x: Array, edge_weights: Any = None, self_weight: Any = None
+) -> Array:
+    return diffusion(graph, len(x), edge_weights, self_weight).means @ x
 
 
 @jax.jit

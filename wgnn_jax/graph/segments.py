@@ -156,7 +156,7 @@ def as_indices(x: Any) -> Any:
 
 def weights_of(graph: jraph.GraphsTuple) -> Any:
     """`graph.edges` as a vector, if it is one or a single column; else None."""
-    edges = as_vector(graph.edges) if hasattr(graph.edges, "ndim") else None
+    edges: Any = as_vector(graph.edges) if hasattr(graph.edges, "ndim") else None
     return edges if np.ndim(edges) == 1 else None
 
 

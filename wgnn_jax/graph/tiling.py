@@ -113,7 +113,7 @@ def _tile_count(total: int, size: int) -> int:
     return max(1, total // size)
 
 
-def _known_tiles(starts: np.ndarray, rows: np.ndarray, size: int) -> Tiles:
+def _known_tiles(starts: Any, rows: Any, size: int) -> Tiles:
     """The tightest packing among a few shapes, so that graphs of one size share a program."""
     total, longest = len(rows), int(np.diff(starts).max())
     segments, count = Segments(rows, starts, longest), _tile_count(total, max(size, 2 * longest))

@@ -1,20 +1,29 @@
 """Wasserstein aggregation as trainable layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import jraph
-from jax import Array
+from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
 
 from wgnn_jax.arrays import as_float, check_choice, check_count
 from wgnn_jax.embedding.layers import to_histograms
 from wgnn_jax.embedding.orthogonal import orthogonalize
 from wgnn_jax.graph.means import neighbor_means
 from wgnn_jax.nn.heads import MLP
-from wgnn_jax.transport.barycenters import MAX_ITERATIONS, TOLERANCE, neighbor_barycenters
-from wgnn_jax.transport.costs import absolute_epsilon, line_cost, read_cost
+from wgnn_jax.transport.barycenters import (
+    MAX_ITERATIONS,
+    TOLERANCE,
+    Barycenters,
+    neighbor_barycenters,
+)
+from wgnn_jax.transport.costs import line_cost
+from wgnn_jax.transport.geometry import GroundCost, read_cost
 
 # Mass, relative to a uniform histogram's, below which WGNN's logarithm stops telling bins apart.
 _LOG_FLOOR = 0.1
@@ -26,14 +35,21 @@ class BarycenterConv(nn.Module):
     Takes and returns a `jraph.GraphsTuple`, with nodes `[n, d]` in and `[n, features]` out.
 
     Attributes:
-        features: The output's width. None returns the barycenters themselves.
+        features: The output's width. None returns the barycenters themselves, the heads' side by
+            side: `[n, heads * bins]`.
         bins: The histograms' width.
-        inputs: "histograms" says that the nodes already are, and skips the projection.
+        inputs: "histograms" says that the nodes already are, and skips the projection. They are
+            `[n, bins]`, which all heads share, or `[n, heads * bins]`.
         cost: The initial cost, `[bins, bins]` or an ott `Geometry`; None means `line_cost(bins)`.
-            Training multiplies it by `exp(log_cost_factor)`, kept symmetric.
+            Training multiplies it by `exp(log_cost_factor)`, kept symmetric. A `Grid` has such a
+            factor for each axis.
         epsilon: The initial ε. Training multiplies it by `exp(log_epsilon_factor)`.
         learn_cost, learn_epsilon: False holds them fixed.
         aggregator: "mean" swaps the barycenter for the plain mean, for comparison.
+        heads: Each has its own projection, cost and ε, and may have its own edge weights.
+        dtype: The type of the linear layers' arithmetic and of the output. None infers it from the
+            nodes and the parameters. Barycenters are always solved in at least float32.
+        param_dtype: The parameters' type.
 
     The other attributes are the arguments of `neighbor_barycenters`.
     """
@@ -50,52 +66,129 @@ class BarycenterConv(nn.Module):
     tolerance: float = TOLERANCE
     debiased: bool = False
     max_degree: int | None = None
+    heads: int = 1
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    def __call__(
+        self,
+        graph: jraph.GraphsTuple,
+        edge_weights: ArrayLike | None = None,
+        self_weight: ArrayLike | None = None,
+    ) -> jraph.GraphsTuple:
+        """The graph with new nodes.
+
+        Args:
+            edge_weights: `[edges]` or `[edges, heads]`, not negative, such as attention's. None
+                means `graph.edges` if that is a vector or one column, else equal weights.
+            self_weight: A number, `[nodes]` or `[nodes, heads]`. None means each node's mean
+                incoming weight.
+        """
         check_choice("inputs", self.inputs, ("features", "histograms"))
         check_choice("aggregator", self.aggregator, ("barycenter", "mean"))
+        heads = check_count("heads", self.heads)
         if getattr(graph.nodes, "ndim", None) != 2:
             raise ValueError("graph.nodes must be an array of shape (nodes, features).")
-        x = as_float(graph.nodes)
-        if self.inputs == "features":
-            x = to_histograms(nn.Dense(self.bins, precision="highest", name="projection")(x))
-        elif x.shape[1] != self.bins:
-            raise ValueError(f"graph.nodes has {x.shape[1]} bins, but bins={self.bins}.")
-        x = self._barycenters(graph, x) if self.aggregator == "barycenter" else _means(graph, x)
-        if self.features is not None:
-            # Centred on the uniform histogram and scaled to entries near 1, as Dense expects.
-            x = nn.Dense(self.features, precision="highest", name="readout")(self.bins * x - 1)
-        return graph._replace(nodes=x)
+        histograms = self._histograms(graph.nodes)
+        weights = [
+            _by_head(name, x, heads)
+            for name, x in (("edge_weights", edge_weights), ("self_weight", self_weight))
+        ]
+        if self.aggregator == "mean":
+            x = _each_head(partial(_means, graph), histograms, *weights)
+        else:
+            out = _each_head(partial(self._barycenters, graph), histograms, *weights, self._costs())
+            self.sow("intermediates", "residual", out.residual[0] if heads == 1 else out.residual)
+            x = out.histograms
+        x = x.swapaxes(0, 1).reshape(len(graph.nodes), -1)
+        if self.features is None:
+            return graph._replace(nodes=x.astype(self.dtype or x.dtype))
+        # Centred on the uniform histogram and scaled to entries near 1, as Dense expects.
+        x = (self.bins * x - 1).astype(self.dtype or jnp.result_type(graph.nodes, self.param_dtype))
+        return graph._replace(nodes=self._dense(self.features, "readout")(x))
 
-    def _barycenters(self, graph: jraph.GraphsTuple, histograms: Array) -> Array:
+    def _dense(self, features: int, name: str) -> nn.Dense:
+        return nn.Dense(
+            features, dtype=self.dtype, param_dtype=self.param_dtype, precision="highest", name=name
+        )
+
+    def _histograms(self, nodes: Array) -> Array:
+        """`[heads, nodes, bins]`."""
+        count, width = len(nodes), self.heads * self.bins
+        if self.inputs == "features":
+            logits = self._dense(width, "projection")(nodes)
+            return to_histograms(logits.reshape(count, self.heads, self.bins).swapaxes(0, 1))
+        if nodes.shape[1] not in (self.bins, width):
+            raise ValueError(f"graph.nodes has {nodes.shape[1]} bins, but bins={self.bins}.")
+        histograms = as_float(nodes).reshape(count, -1, self.bins).swapaxes(0, 1)
+        return jnp.broadcast_to(histograms, (self.heads, count, self.bins))
+
+    def _costs(self) -> GroundCost:
+        """Each head's cost and ε, along a first axis."""
         initial = line_cost(self.bins) if self.cost is None else self.cost
-        cost, epsilon = read_cost(initial, self.epsilon, self.bins)
+        cost = read_cost(initial, self.epsilon, self.bins)
         if cost.shape[1] != self.bins:
             raise ValueError(f"cost must have shape ({self.bins}, {self.bins}), got {cost.shape}.")
-        epsilon = absolute_epsilon(cost, epsilon)
-        if self.learn_cost:
-            factor = self.param("log_cost_factor", nn.initializers.zeros, cost.shape)
-            cost *= jnp.exp((factor + factor.T) / 2)
-        if self.learn_epsilon:
-            epsilon *= jnp.exp(self.param("log_epsilon_factor", nn.initializers.zeros, ()))
-        out = neighbor_barycenters(
+
+        def log_factor(name: str, shape: tuple[int, ...], learned: bool) -> Array:
+            if not learned:
+                return jnp.zeros((self.heads, *shape))
+            stored = shape if self.heads == 1 else (self.heads, *shape)
+            factor = self.param(name, nn.initializers.zeros, stored, self.param_dtype)
+            return as_float(factor).reshape(self.heads, *shape)
+
+        axes = []
+        for index, axis in enumerate(cost.axes):
+            name = "log_cost_factor" if len(cost.axes) == 1 else f"log_cost_factor_{index}"
+            factor = log_factor(name, axis.shape, self.learn_cost)
+            # A forbidden move stays forbidden, and its infinity stays out of the gradient.
+            learned = jnp.where(jnp.isinf(axis), 0, axis) * jnp.exp((factor + factor.mT) / 2)
+            axes.append(jnp.where(jnp.isinf(axis), axis, learned))
+        factor = log_factor("log_epsilon_factor", (), self.learn_epsilon)
+        return GroundCost(tuple(axes), cost.epsilon * jnp.exp(factor))
+
+    @nn.nowrap
+    def _barycenters(
+        self, graph: jraph.GraphsTuple, histograms: Array, edges: Any, own: Any, cost: GroundCost
+    ) -> Barycenters:
+        return neighbor_barycenters(
             graph,
             histograms,
             cost,
-            epsilon,
+            None,
             self.max_iterations,
             self.tolerance,
+            edge_weights=edges,
+            self_weight=own,
             debiased=self.debiased,
             max_degree=self.max_degree,
         )
-        self.sow("intermediates", "residual", out.residual)
-        return out.histograms
 
 
-def _means(graph: jraph.GraphsTuple, histograms: Array) -> Array:
+def _by_head(name: str, weights: Any, heads: int) -> Array | None:
+    """The weights with a first axis over the heads."""
+    if weights is None:
+        return None
+    weights = as_float(weights)
+    if weights.ndim < 2:
+        return jnp.broadcast_to(weights, (heads, *weights.shape))
+    if weights.shape[1:] not in ((1,), (heads,)):
+        raise ValueError(f"{name} must have one column or {heads}, got shape {weights.shape}.")
+    return jnp.broadcast_to(weights.T, (heads, len(weights)))
+
+
+def _each_head(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A single head is called directly, so that outside `jit` its values are checked."""
+    if len(arguments[0]) > 1:
+        return lax.map(lambda one: function(*one), arguments)
+    out = function(*jax.tree.map(lambda x: x[0], arguments))
+    return jax.tree.map(lambda x: x[None], out)
+
+
+def _means(graph: jraph.GraphsTuple, histograms: Array, edges: Any, own: Any) -> Array:
     mass = histograms.sum(axis=1, keepdims=True)
-    return neighbor_means(graph, histograms / jnp.where(mass > 0, mass, 1))
+    return neighbor_means(graph, histograms / jnp.where(mass > 0, mass, 1), edges, own)
 
 
 class WGNN(nn.Module):
@@ -123,18 +216,22 @@ class WGNN(nn.Module):
         """`real_nodes` marks the nodes that are not padding: `jraph.get_node_padding_mask`."""
         if self.conv.features is not None:
             raise ValueError("conv must return histograms: give it features=None.")
-        x, bins = as_float(graph.nodes), self.conv.bins
+        x, bins, heads = as_float(graph.nodes), self.conv.bins, self.conv.heads
+
+        def histograms(u: Array) -> Array:
+            return to_histograms(u.reshape(len(u), heads, bins)).reshape(u.shape)
+
         real = jnp.ones((len(x), 1), bool) if real_nodes is None else real_nodes[:, None]
         if self.conv.inputs == "features":
-            x = to_histograms(nn.Dense(bins, precision="highest", name="projection")(x))
+            x = histograms(nn.Dense(heads * bins, precision="highest", name="projection")(x))
         outputs = []
         for index in range(check_count("layers", self.layers)):
             conv = self.conv.copy(inputs="histograms", name=f"layer_{index}")
             for _ in range(check_count("hops", self.hops)):
                 x = conv(graph._replace(nodes=x)).nodes
-            u = orthogonalize(jnp.where(real, jnp.log(bins * x + _LOG_FLOOR), 0))
+            u = orthogonalize(jnp.where(real, jnp.log(bins * as_float(x) + _LOG_FLOOR), 0))
             # Unit columns have entries near 1 / √n; scaled, they don't shrink as the graph grows.
             outputs.append(u * jnp.sqrt(real.sum(dtype=u.dtype)))
-            x = to_histograms(outputs[-1])
+            x = histograms(outputs[-1])
         head = MLP(self.features, self.hidden, self.dropout, name="head")
         return head(jnp.mean(jnp.stack(outputs), axis=0), training=training)

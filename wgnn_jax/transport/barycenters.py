@@ -28,8 +28,8 @@ from wgnn_jax.transport.solver import Inputs, Method, solve
 
 MAX_ITERATIONS = 2000
 TOLERANCE = 3e-5
-# A converged barycenter counts every bin as holding this much more. That changes no value, and gives
-# an empty bin the derivative of adding mass to it.
+# A converged barycenter counts every bin as holding this much more. That changes no value, and
+# gives an empty bin the derivative of adding mass to it.
 _LEAST_MASS = 1e-20
 
 
@@ -234,18 +234,17 @@ def _barycenters(
     method: Method,
     warm_start: ArrayLike | None,
 ) -> Barycenters | FullBarycenters:
-    p = _normalized(as_float(histograms), tolerance)
+    p = _normalized(as_float(histograms), tolerance, method.debiased)
     start = None if warm_start is None else _read_start(warm_start, layout.grouping, cost)
     solved = solve(Inputs(p, layout.weights, cost, tolerance, start), layout.segments, method)
     warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=3)
     found = _report(solved.log_b, solved.residual, solved.iterations, tolerance)
     if not method.full_output:
         return found
-    assert solved.objective is not None
-    if layout.grouping is None or solved.log_v is None:
-        return FullBarycenters(*found, solved.objective, None)
-    potentials = find_potentials(layout.grouping, p, cost, solved.log_v, solved.iterations > 0)
-    return FullBarycenters(*found, solved.objective, potentials)
+    potentials = None
+    if layout.grouping is not None:
+        potentials = find_potentials(layout.grouping, p, cost, solved.log_v, solved.iterations > 0)
+    return FullBarycenters._make((*found, solved.objective, potentials))
 
 
 def _read_start(g: Any, grouping: Grouping | None, cost: GroundCost) -> Array:
@@ -267,14 +266,16 @@ def _report(log_b: Array, residual: Array, iterations: Array, tolerance: ArrayLi
     return Barycenters(jax.nn.softmax(log_b), residual, converged, iterations)
 
 
-@jax.jit
-def _normalized(histograms: Array, tolerance: ArrayLike) -> Array:
+@jax.jit(static_argnums=2)
+def _normalized(histograms: Array, tolerance: ArrayLike, debiased: bool) -> Array:
     """Each row over its sum. A row of zeros stays so, and one that is no histogram becomes NaN."""
     mass = lax.stop_gradient(histograms).sum(axis=1, keepdims=True)
     valid = (histograms >= 0).all(axis=1, keepdims=True) & (mass < jnp.inf)
     usable = valid & (mass > 0)
+    converges = jnp.asarray(tolerance) > 0
     # Selecting, not multiplying by zero, keeps NaN in padding rows out of the gradient.
     p = jnp.where(usable, histograms, 1)
-    p = elementary.divide(p, p.sum(axis=1, keepdims=True))
-    p = jnp.where(tolerance > 0, p + _LEAST_MASS, jnp.where(p == 0, 0, p))
+    # At an empty bin, the derivative of fixed steps or of debiasing can be too large to hold.
+    p = jnp.where((p == 0) & (debiased | ~converges), 0, p)
+    p = elementary.divide(p, p.sum(axis=1, keepdims=True)) + converges * _LEAST_MASS
     return jnp.where(usable, p, jnp.where(valid, 0, jnp.nan).astype(p.dtype))

@@ -5,7 +5,7 @@ the kernel. So a change of θ moves log v by the solution x of
 
     x = ∂T/∂log v · x + ∂T/∂θ · dθ
 
-whatever steps led there. So a derivative costs one linear solve, and nothing is stored of the steps.
+whatever steps led there. So a derivative costs one linear solve, and stores nothing of the steps.
 """
 
 from functools import partial
@@ -17,15 +17,27 @@ import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import any_in_batch
-from wgnn_jax.transport.iteration import Iterate, Outcome, Problem, directional
+from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problem, Problems
 from wgnn_jax.transport.linear import solve_linear
 from wgnn_jax.transport.momentum import fixed_point
+from wgnn_jax.transport.tangents import directional
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
-def converge(problem: Problem, start: Array, tolerance: Array, max_iterations: int) -> Outcome:
-    """Step from log v = `start` until each segment meets the tolerance or runs out of steps."""
+def converge(problems: Problems, layouts: Layout, tolerance: Array, max_iterations: int) -> Outcome:
+    """Step until each segment meets the tolerance or runs out of steps.
 
+    The results have a first axis over the tiles. The loop over them is inside the custom rule,
+    because JAX drops a rule that it finds inside a loop when it differentiates twice.
+    """
+    return lax.map(
+        lambda x: _converge_tile(*problems.gather(x), tolerance, max_iterations), layouts
+    )
+
+
+def _converge_tile(
+    problem: Problem, start: Array, tolerance: Array, max_iterations: int
+) -> Outcome:
     def recentre(log_v: Array, log_b: Array) -> Array:
         """Keeps log v within the range of the kernel's fast products, where a constant can."""
         far = any_in_batch(jnp.abs(log_v).max() > 0.8 * problem.kernel.log_limit)
@@ -48,15 +60,20 @@ def converge(problem: Problem, start: Array, tolerance: Array, max_iterations: i
 
 @partial(converge.defjvp, symbolic_zeros=True)
 def _converge_jvp(max_iterations: int, primals: tuple, tangents: tuple) -> tuple[Outcome, Any]:
-    problem, _, tolerance = primals
-    outcome = converge(*primals, max_iterations)
+    problems, layouts, tolerance = primals
+    outcomes = converge(*primals, max_iterations)
 
-    # The checkpoint keeps a gradient from storing more than the problem and its solution.
+    # The checkpoint keeps a gradient from storing more than the inputs and the solution.
     @partial(jax.checkpoint, prevent_cse=False)
-    def tangent() -> Iterate:
-        log_v = outcome.iterate.log_v
-        direct = directional(lambda problem: problem.step(log_v), primals[:1], tangents[:1])
-        return solve_linear(problem, outcome, tolerance, direct)
+    def tangent(one: tuple[Layout, Outcome]) -> Iterate:
+        layout, outcome = one
 
-    no_change = np.zeros(outcome.iterations.shape, jax.dtypes.float0)
-    return outcome, (Outcome._make((tangent(), jnp.zeros_like(outcome.residual), no_change)))
+        def step(problems: Problems) -> Iterate:
+            return problems.gather(layout)[0].step(outcome.iterate.log_v)
+
+        direct = directional(step, primals[:1], tangents[:1])
+        return solve_linear(problems.gather(layout)[0], outcome, tolerance, direct)
+
+    iterates = lax.map(tangent, (layouts, outcomes))
+    no_change = np.zeros(outcomes.iterations.shape, jax.dtypes.float0)
+    return outcomes, Outcome._make((iterates, jnp.zeros_like(outcomes.residual), no_change))

@@ -73,7 +73,9 @@ def _distances(
 
     histograms = jnp.where(histograms == 0, 0, histograms)  # No derivative at empty bins.
     mass = histograms.sum(axis=1, keepdims=True)
-    histograms = jnp.where(mass == 0, 1 / ground.shape[0], histograms / jnp.where(mass == 0, 1, mass))
+    histograms = jnp.where(
+        mass == 0, 1 / ground.shape[0], histograms / jnp.where(mass == 0, 1, mass)
+    )
     cost, epsilon = (x.astype(histograms.dtype) for x in (ground.matrix(), ground.epsilon))
     solver = Sinkhorn(
         threshold=tolerance, max_iterations=max_iterations, inner_iterations=min(10, max_iterations)

@@ -2,7 +2,8 @@
 
 On a CPU, float32 takes polynomials that skip the special cases of XLA's own versions (zero,
 denormals, infinities, NaN), which callers rule out anyway. They are right to about two units in
-the last place.
+the last place. Each stays differentiable without its custom rule, which JAX drops inside a `scan`
+that it differentiates twice.
 """
 
 import math
@@ -62,14 +63,13 @@ def exp(x: Array) -> Array:
 
 @jax.custom_jvp
 def log(x: Array) -> Array:
-    """The natural logarithm of positive, finite, normal numbers."""
+    """The natural logarithm of normal, positive numbers below 2^126."""
     if not (on_cpu() and x.dtype == jnp.float32):
         return jnp.log(x)
     # x = m * 2**n, with m in [√½, √2).
-    bits = lax.bitcast_convert_type(x, jnp.int32) - _SQRT_HALF_BITS
-    n = (bits >> _MANTISSA_BITS).astype(jnp.float32)
-    m = lax.bitcast_convert_type((bits & (2**_MANTISSA_BITS - 1)) + _SQRT_HALF_BITS, jnp.float32)
-    return n * math.log(2) + (m - 1) * _polynomial(m - 1, _LOG1P)
+    n = (lax.bitcast_convert_type(x, jnp.int32) - _SQRT_HALF_BITS) >> _MANTISSA_BITS
+    m = x * lax.bitcast_convert_type((127 - n) << _MANTISSA_BITS, jnp.float32)
+    return n.astype(jnp.float32) * math.log(2) + (m - 1) * _polynomial(m - 1, _LOG1P)
 
 
 @jax.custom_jvp

@@ -16,7 +16,7 @@ from wgnn_jax.arrays import as_float, check_values, is_traced
 if TYPE_CHECKING:
     from ott.geometry.geometry import Geometry
 
-Cost: TypeAlias = Union[ArrayLike, "Geometry"]
+Cost: TypeAlias = Union[ArrayLike, "Geometry", "GroundCost"]
 
 _RELATIVE_EPSILON = 0.01
 # Costs this many times the next smaller one stand for infinity, when the default ε is chosen.
@@ -69,15 +69,18 @@ def _outer_sum(a: Array, b: Array) -> Array:
 
 
 def read_cost(cost: Any, epsilon: Any, input_bins: int) -> GroundCost:
-    """The cost and ε, checked. ε defaults to a geometry's own, or to a share of the largest cost."""
-    axes = [cost]
-    if hasattr(type(cost), "cost_matrix"):  # An ott Geometry; importing ott takes a second.
+    """The cost and ε, checked. ε defaults to a geometry's own, or a share of the largest cost."""
+    axes: Sequence[Any] = [cost]
+    if isinstance(cost, GroundCost):
+        axes, epsilon = cost.axes, cost.epsilon if epsilon is None else epsilon
+    elif hasattr(type(cost), "cost_matrix"):  # An ott Geometry; importing ott takes a second.
         with jax.default_matmul_precision("highest"):
             axes, epsilon = _read_geometry(cost, epsilon)
     for axis in axes:
         _check_matrix(axis, input_bins)
-    if math.prod(map(len, axes)) != input_bins:
-        raise _wrong_shape(np.shape(cost), input_bins)
+    shape = tuple(math.prod(sides) for sides in zip(*map(np.shape, axes), strict=True))
+    if shape[0] != input_bins:
+        raise _wrong_shape(shape, input_bins)
     if np.ndim(epsilon) != 0:
         raise ValueError(f"epsilon must be one number, got shape {np.shape(epsilon)}.")
     if epsilon is not None and not is_traced(epsilon) and not 0 < np.asarray(epsilon) < np.inf:

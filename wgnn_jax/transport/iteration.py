@@ -10,13 +10,11 @@ diverges under momentum. Since d = Π v_e^w_e after every step, log v is the who
 """
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 from wgnn_jax.arrays import row_sums
 from wgnn_jax.graph.tiling import Tile
@@ -65,7 +63,7 @@ class Problem:
         kept = tile.occupied & (mass != 0)
         if weights is not None:
             kept &= (weights != 0) | (mass > 0)
-            weights = jnp.where(kept, weights, 0)
+            weights = jnp.where(kept, jnp.where(weights < 0, jnp.nan, weights), 0)
         total = tile.sum(kept.astype(p.dtype) if weights is None else weights)
         share = elementary.divide((total != 0).astype(p.dtype), jnp.where(total == 0, 1, total))
         tile = tile.keeping(kept & tile.spread(total != 0))
@@ -92,7 +90,7 @@ class Problem:
     def centred(self, log_v: Array, b: Array) -> Array:
         """`log_v` with the same mean under b for all the members of a segment.
 
-        A constant can move from one member's log v to another's and change no plan. This settles it.
+        A constant can move from one member's log v to another's and change no plan. This fixes it.
         """
         level = row_sums(self.tile.spread(b) * log_v)[:, None]
         shift = level - self.tile.spread(self.mean(level))
@@ -133,15 +131,33 @@ class Problem:
         return jnp.where(self.solvable, residual, 0)
 
 
-def directional(function: Callable[..., Any], primals: tuple, tangents: tuple) -> Any:
-    """The tangent of `function(*primals)`, with no work for the tangents that are symbolic zeros."""
-    leaves, structure = jax.tree.flatten(primals)
-    dots = structure.flatten_up_to(tangents)
-    moving = [i for i, dot in enumerate(dots) if not isinstance(dot, SymbolicZero)]
-    moving = [i for i in moving if jnp.issubdtype(leaves[i].dtype, jnp.floating)]
+class Layout(NamedTuple):
+    """Where a tile's members are found."""
 
-    def of_moving(*values: Array) -> Any:
-        changed = dict(zip(moving, values, strict=True))
-        return function(*structure.unflatten(changed.get(i, x) for i, x in enumerate(leaves)))
+    tile: Tile
+    positions: Array  # [members], among all the segments' members
+    rows: Array  # [members], among the histograms
 
-    return jax.jvp(of_moving, [leaves[i] for i in moving], [dots[i] for i in moving])[1]
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problems:
+    """What all the tiles' problems are gathered from."""
+
+    kernel: Kernel
+    p: Array  # [rows, input bins]
+    weights: Array | None  # [all members]
+    start: Array | None  # [all members, bins]: a log v to start from
+    log_d: Array
+    debiased: bool = dataclasses.field(metadata={"static": True})
+
+    def gather(self, layout: Layout) -> tuple[Problem, Array]:
+        """One tile's problem, and the log v that it starts from."""
+        weights, start = (
+            None if x is None else x.at[layout.positions].get(mode="clip")
+            for x in (self.weights, self.start)
+        )
+        p = self.p.at[layout.rows].get(mode="clip")
+        problem = Problem.of(layout.tile, self.kernel, p, weights, self.log_d, self.debiased)
+        start = self.log_d if start is None else start
+        return problem, jnp.where(problem.tile.occupied[:, None], start, self.log_d)

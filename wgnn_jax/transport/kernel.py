@@ -41,7 +41,7 @@ class Factor:
     """One axis's matrix, to multiply rows by from the right."""
 
     log: Array
-    scaled: Array  # exp(log) * scale; derivatives go through `log`
+    scaled: Array  # exp(log) * scale
     shrink: Array  # 1 / scale
 
 
@@ -56,15 +56,17 @@ class Kernel:
 
     @classmethod
     def of(cls, log_axes: Sequence[Array]) -> "Kernel":
-        """From each axis's log K, `[input bins, output bins]`, whose rows' largest entries are 0."""
+        """From each axis's log K, `[input bins, output bins]`, with rows that peak at 0."""
         dtype = log_axes[0].dtype
         smallest = math.log(jnp.finfo(dtype).tiny) - math.log(_power_of_two(dtype, _SCALES[0]))
         narrow = jnp.stack([lax.stop_gradient(x).min() for x in log_axes]).min() > smallest
         scale, limit = (
-            jnp.where(narrow, *(jnp.asarray(_power_of_two(dtype, e), dtype) for e in exponents))
-            for exponents in (_SCALES, _LIMITS)
+            jnp.where(narrow, _power_of_two(dtype, first), _power_of_two(dtype, second)).astype(
+                dtype
+            )
+            for first, second in (_SCALES, _LIMITS)
         )
-        factors = [Factor(x, lax.stop_gradient(_scaled_exp(x, scale)), 1 / scale) for x in log_axes]
+        factors = [Factor(x, _scaled_exp(x, scale), 1 / scale) for x in log_axes]
         transposed = (Factor(x.log.T, x.scaled.T, x.shrink) for x in factors)
         return cls(tuple(transposed), tuple(factors), limit, 1 / limit, jnp.log(limit))
 
@@ -106,7 +108,9 @@ class Kernel:
         result = _log_or_mark(product, began_in_range & self.in_range(product), self.floor)
 
         def redo(result: Array) -> Array:
-            pairs = max(rows[0].shape[1], result.shape[1]) * max(len(x.log) for x in self.to_outputs)
+            pairs = max(rows[0].shape[1], result.shape[1]) * max(
+                len(x.log) for x in self.to_outputs
+            )
             marked = lax.stop_gradient(result).max(axis=1) == _MARK
             return redo_rows(on_logarithms, rows, marked, result, pairs)
 
@@ -122,7 +126,7 @@ def log_mass(p: Array) -> Array:
 
 @jax.custom_jvp
 def _capped(x: Array, cap: Array) -> Array:
-    """Keeps rows finite that will be done again. Their derivatives are unused, so it has no mask."""
+    """Keeps rows finite that will be done again. Their derivatives go unused, so need no mask."""
     return jnp.minimum(x, cap)
 
 
@@ -161,7 +165,9 @@ def _each_axis(
 
 def _log_multiply(factors: tuple[Factor, ...], log_x: Array) -> Array:
     # At the ε that images need, most rows come here, so grids also get the quicker form.
-    return _each_axis(lambda x, factor: log_product(x, factor.log, len(factors) > 1), factors, log_x)
+    return _each_axis(
+        lambda x, factor: log_product(x, factor.log, len(factors) > 1), factors, log_x
+    )
 
 
 @jax.custom_jvp
@@ -185,11 +191,11 @@ def _product_jvp(primals: tuple[Array, Factor], tangents: tuple[Any, Any]) -> tu
 def _product_by_log_change(x: Array, log_matrix: Array, log_dot: Array) -> Array:
     """`x @ (matrix * log_dot)`, scaled so that it and its transpose stay in range.
 
-    In reverse it sums terms as large as 1 / K, so K is scaled up by 2^36. Each row of x is brought
-    to a largest entry of 2^40, and back, in two halves: the whole factor could overflow.
+    In reverse it sums terms as large as 1 / K, so K is scaled up by 2^34. Each row of x is brought
+    to a largest entry of 2^30, and back, in two halves: the whole factor could overflow.
     """
     root = jnp.sqrt(lax.stop_gradient(x).max(axis=1, keepdims=True) + jnp.finfo(x.dtype).tiny)
-    half = _power_of_two(x.dtype, 18)
-    up, matrix = _power_of_two(x.dtype, 20) / root, _scaled_exp(log_matrix, half * half)
+    half = _power_of_two(x.dtype, 17)
+    up, matrix = _power_of_two(x.dtype, 15) / root, _scaled_exp(log_matrix, half * half)
     down = 1 / (up * half)
     return matmul(x * up * up, matrix * log_dot) * down * down

@@ -33,16 +33,14 @@ def solve_linear(problem: Problem, outcome: Outcome, tolerance: Array, right: It
     def system(x: Iterate) -> Iterate:
         return jax.tree.map(jnp.subtract, x, jacobian(x.log_v))
 
-    # A system can't be solved more exactly than the point that it was linearised at.
-    relative = jnp.maximum(jnp.minimum(tolerance, _LOOSEST), outcome.residual / 10)
-    relative = jnp.clip(relative, 10 * jnp.finfo(relative.dtype).eps, 0.01)
+    relative = jnp.clip(tolerance, 10 * jnp.finfo(tolerance.dtype).eps, _LOOSEST)
     limits = _Limits(relative, _STEPS + 2 * outcome.iterations)
     solvers = _by_momentum if problem.debiased else _by_conjugate_gradients
     return lax.custom_linear_solve(system, right, *solvers(problem, outcome.iterate, limits))
 
 
 class _Limits(NamedTuple):
-    relative: Array  # [segments]: the residual to reach, as a share of the right-hand side
+    relative: Array  # the residual to reach, as a share of the right-hand side
     steps: Array  # [segments]
 
 
@@ -51,13 +49,15 @@ def _by_conjugate_gradients(problem: Problem, at: Iterate, limits: _Limits) -> t
 
     A change x of a member's log v changes its plan's marginal by b H x, where H is symmetric under
     the weights b, positive, and zero on constants. With Π for the weighted mean over a segment's
-    members, the system is (1 - Π) H x = (1 - Π) right and Π x = Π right. That is symmetric under the
-    weights w_e b, so its transpose is the same system, for cotangents divided by those weights.
+    members, the system is (1 - Π) H x = (1 - Π) right and Π x = Π right. That is symmetric under
+    the weights w_e b, so its transpose is the same system, for cotangents divided by those weights.
     """
     tile, b = problem.tile, jax.nn.softmax(at.log_b)
     log_t, push = jax.linearize(lambda log_v: problem.kernel.push(log_v, problem.p), at.log_v)
     # The marginal over b. It is 1 at convergence, and keeps H symmetric short of it.
-    ratio = elementary.exp(jnp.minimum(at.log_v + log_t - tile.spread(at.log_b), _LARGEST_LOG_RATIO))
+    ratio = elementary.exp(
+        jnp.minimum(at.log_v + log_t - tile.spread(at.log_b), _LARGEST_LOG_RATIO)
+    )
 
     def solve(right: Array) -> tuple[Array, Array]:
         return _conjugate_gradients(problem, b, lambda x: ratio * (x + push(x)), right, limits)
@@ -137,7 +137,9 @@ def _conjugate_gradients(
     residual = right - tile.spread(problem.mean(right))
     start = _Descent(x, mean_hx, residual, right, jnp.int32(0), squared, running)
     end = lax.while_loop(lambda state: state.running.any(), descend, start)
-    return jnp.where(tile.occupied[:, None], problem.centred(end.x, b) * spread(size), 0), end.mean_hx * size[:, None]
+    return jnp.where(
+        tile.occupied[:, None], problem.centred(end.x, b) * spread(size), 0
+    ), end.mean_hx * size[:, None]
 
 
 def _nonzero(x: Array) -> Array:
@@ -145,7 +147,7 @@ def _nonzero(x: Array) -> Array:
 
 
 def _by_momentum(problem: Problem, at: Iterate, limits: _Limits) -> tuple[Solve, Solve]:
-    """For the debiased barycenter, which is a saddle point: iterate as the barycenter itself did."""
+    """For the debiased barycenter, a saddle point: iterate as the barycenter itself did."""
     tile, jacobian = problem.tile, jax.linearize(problem.step, at.log_v)[1]
     b = jax.nn.softmax(at.log_b)
 

@@ -19,7 +19,7 @@ _CPU_PAIRS, _ACCELERATOR_PAIRS = 2**16, 2**25
 
 
 def log_product(log_x: Array, log_matrix: Array, by_blocks: bool) -> Array:
-    """`log(exp(log_x) @ exp(log_matrix))`. `by_blocks` also compiles a quicker form to try first."""
+    """`log(exp(log_x) @ exp(log_matrix))`. `by_blocks` adds a quicker form, to try first."""
     if not by_blocks or len(log_matrix) <= 2 * _BLOCKS:
         return _pairwise(log_x, log_matrix)
     spare = round_up(len(log_matrix), _BLOCKS) - len(log_matrix)
@@ -55,7 +55,11 @@ def _blockwise(log_x: Array, blocks: Array) -> Array:
 
 
 def redo_rows(
-    function: Callable[..., Array], rows: tuple[Array, ...], chosen: Array, result: Array, pairs: int
+    function: Callable[..., Array],
+    rows: tuple[Array, ...],
+    chosen: Array,
+    result: Array,
+    pairs: int,
 ) -> Array:
     """`result`, with its `chosen` rows replaced by those of `function(*rows)`.
 
@@ -72,7 +76,9 @@ def redo_rows(
     def redo(chunk: tuple[Array, list[Array]]) -> Array:
         first, arguments = chunk
         skip = jnp.zeros((size, result.shape[1]), result.dtype)
-        return lax.cond(any_in_batch(first <= place[-1]), lambda: function(*arguments), lambda: skip)
+        return lax.cond(
+            any_in_batch(first <= place[-1]), lambda: function(*arguments), lambda: skip
+        )
 
     chunks = [x[queue.reshape(-1, size)] for x in rows]
     redone = lax.map(redo, (jnp.arange(0, len(queue), size), chunks)).reshape(len(queue), -1)

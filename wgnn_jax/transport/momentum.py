@@ -8,7 +8,8 @@ shrinks every part by √β, about 1 - 2√μ. Each segment estimates its own μ
 move `step(x) - x` changed along the way that x went. It holds its momentum back while that is new,
 or after it has carried x uphill (as in O'Donoghue and Candès 2015).
 
-The same method solves the barycenters and the linear systems of their derivatives.
+The heavy ball can circle for ever where the step is far from linear. A segment that stalls changes
+to Nesterov's momentum, which takes about half again as many steps and damps the fast parts.
 """
 
 from collections.abc import Callable
@@ -27,6 +28,10 @@ CHECK_EVERY = 4
 _SLOWEST_SHARE = 0.5
 # α = 1 + this × β. The optimum for a linear problem is 3 as β nears 1, at the edge of stability.
 _OVERSHOOT = 2.0
+# μ until there is an estimate: about that of a squared cost at the default ε.
+_FIRST_RATE = 0.05
+# A segment has stalled if this many checks have not brought its residual to this share of its best.
+_PATIENCE, _PROGRESS = 6, 0.99
 
 
 class Found(NamedTuple):
@@ -50,6 +55,9 @@ class _Search(NamedTuple):
     running: Array  # the rest have a value for each segment
     rate: Array  # μ
     age: Array  # steps that the momentum has had to build up
+    cautious: Array  # whether it uses Nesterov's momentum
+    best: Array  # the lowest residual so far
+    waited: Array  # checks since then
     residual: Array
     iterations: Array
 
@@ -73,6 +81,7 @@ def fixed_point(
         residual: From a step's move and extra, each segment's residual.
         target: From the first step's residuals, those at which the segments may stop.
         max_steps: One bound, or one for each segment.
+        cautious: Use Nesterov's momentum from the start.
         recentre: From x and its extra, an equivalent x with the same move, to go on from.
 
     A segment is checked after steps 1, 1 + `CHECK_EVERY` and so on, and stays where it is once it
@@ -80,15 +89,17 @@ def fixed_point(
     """
 
     def advance(search: _Search, index: Array, point: _Point) -> _Point:
-        age = search.age + index.astype(search.age.dtype)
+        age = jnp.maximum(search.age + index.astype(search.age.dtype), 1)
         root = (1 - jnp.sqrt(search.rate)) / (1 + jnp.sqrt(search.rate))
-        beta = jnp.clip((age - 1) / (age + 1), 0, root if cautious else root**2)
-        beta, alpha = (
-            tile.spread(jnp.where(search.running, x, 0))[:, None]
-            for x in (beta, 1 if cautious else 1 + _OVERSHOOT * beta)
+        beta = jnp.minimum((age - 1) / (age + 1), jnp.where(search.cautious, root, root**2))
+        heavy: tuple[Array | int, ...] = beta, 1 + _OVERSHOOT * beta, 1, 0
+        nesterov: tuple[Array | int, ...] = beta, 1, beta, 1
+        keep, push, glide, nudge = (
+            tile.spread(jnp.where(search.running, jnp.where(search.cautious, a, b), 0))[:, None]
+            for a, b in zip(nesterov, heavy, strict=True)
         )
-        velocity = beta * point.velocity + alpha * point.move
-        x = point.x + (beta * velocity + alpha * point.move if cautious else velocity)
+        velocity = keep * point.velocity + push * point.move
+        x = point.x + (glide * velocity + nudge * point.move)
         following, extra = step(x)
         return _Point(x, velocity, following - x, extra)
 
@@ -108,9 +119,15 @@ def fixed_point(
         length = inner(way, way)
         rate = inner(way, search.checked[1] - point.move) / jnp.where(length > 0, length, 1)
         rate = jnp.where(length > 0, jnp.clip(_SLOWEST_SHARE * rate, 1e-7, 1), search.rate)
-        age = search.age + steps.astype(search.age.dtype)
-        age = jnp.where(inner(point.move, point.velocity) < 0, 1 if cautious else 1 + age / 2, age)
         done, error = search.done + steps, residual(point.move, point.extra)
+        improved = error < _PROGRESS * search.best
+        waited = jnp.where(improved, 0, search.waited + 1)
+        stalled = (waited == _PATIENCE) & ~search.cautious
+        uphill = inner(point.move, point.velocity) < 0
+        age = search.age + steps.astype(search.age.dtype)
+        age = jnp.where(
+            stalled | (uphill & search.cautious), 1, jnp.where(uphill, 1 + age / 2, age)
+        )
         goal = jnp.where(first, target(error), goal)
         point = point._replace(x=recentre(point.x, point.extra))
         return _Search(
@@ -120,6 +137,9 @@ def fixed_point(
             search.running & (error > goal) & (done < max_steps),
             rate,
             age,
+            search.cautious | stalled,
+            jnp.where(improved, error, search.best),
+            waited,
             jnp.where(search.running, error, search.residual),
             jnp.where(search.running, done, search.iterations),
         ), goal
@@ -131,8 +151,11 @@ def fixed_point(
         (start, still),
         jnp.int32(0),
         jnp.ones(tile.num_segments, bool),
-        zeros + 0.05,
-        zeros,
+        zeros + _FIRST_RATE,
+        zeros - 1,  # The first moves are too large to be carried on.
+        jnp.full(tile.num_segments, cautious),
+        zeros + jnp.finfo(start.dtype).max,
+        zeros.astype(jnp.int32),
         zeros,
         zeros.astype(jnp.int32),
     )

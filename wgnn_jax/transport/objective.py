@@ -1,7 +1,7 @@
 """What a barycenter minimises, from the scalings that solve it.
 
 With OT(p, b) = min <P, cost> + ε Σ P log P over the plans P from p to b, that is Σ w OT(p, b). The
-debiased barycenter minimises the Sinkhorn divergences, Σ w (OT(p, b) - OT(p, p) / 2 - OT(b, b) / 2).
+debiased barycenter minimises Sinkhorn divergences, Σ w (OT(p, b) - OT(p, p) / 2 - OT(b, b) / 2).
 Both are written in their dual forms, where an error in the scalings only counts by its square.
 """
 
@@ -31,6 +31,7 @@ def objective(
     log_axes, shift = cost.log_kernel(debiased)
     kernel = Kernel.of(log_axes)
     problem = Problem.of(tile, kernel, histograms[rows], weights, jnp.zeros((1, 1)), debiased)
+    log_v += shift[0] / 2 if debiased else 0
     log_u = log_mass(problem.p) - kernel.smooth(log_v)
     if not debiased:
         return cost.epsilon * problem.mean(_dot(problem.p, log_u - shift[None]))[:, 0]

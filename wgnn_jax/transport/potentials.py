@@ -1,4 +1,4 @@
-"""The dual potentials of each member's transport to its barycenter, and the plans that they give."""
+"""The dual potentials of each member's transport to its barycenter, and the plans they give."""
 
 from typing import NamedTuple
 

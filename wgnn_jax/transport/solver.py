@@ -14,23 +14,20 @@ from jax.typing import ArrayLike
 from wgnn_jax.arrays import on_cpu
 from wgnn_jax.graph.segments import Segments
 from wgnn_jax.graph.shards import Shards
-from wgnn_jax.graph.tiling import Tile, Tiles, one_tile, with_tiles
+from wgnn_jax.graph.tiling import Tiles, one_tile, with_tiles
 from wgnn_jax.memory import device_memory
 from wgnn_jax.transport.converged import converge
 from wgnn_jax.transport.geometry import GroundCost
-from wgnn_jax.transport.iteration import Outcome, Problem
+from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problems
 from wgnn_jax.transport.kernel import Kernel
 from wgnn_jax.transport.objective import objective
-from wgnn_jax.transport.unrolled import stretches_of, unroll
+from wgnn_jax.transport.unrolled import unroll
 
-import os
 # Entries in each of a tile's arrays: enough to be worth splitting among a CPU's cores while they
 # stay in its cache, and enough to keep an accelerator busy.
-_CPU_TILE, _ACCELERATOR_TILE = 2**int(os.environ.get("TILE",18)), 2**25
+_CPU_TILE, _ACCELERATOR_TILE = 2**18, 2**25
 # XLA's CPU code is up to twice as fast on rows of whole vectors.
 _LANES = 8
-# A gradient of fixed steps may keep checkpoints in this share of the device's memory.
-_CHECKPOINT_SHARE = 1 / 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,48 +94,44 @@ def _objective(method: Method, inputs: Inputs, segments: Segments, log_v: Array)
 
 @jax.jit(static_argnums=(0, 1))
 def _solve_tiles(method: Method, members: int, inputs: Inputs, tiles: Tiles) -> Solved:
-    dtype, bins = inputs.p.dtype, inputs.cost.shape[1]
-    inputs, log_d = _in_whole_vectors(_as_type(dtype, inputs))
-    kernel = Kernel.of(inputs.cost.log_kernel(method.debiased)[0])
-
-    def solve_tile(layout: tuple[Tile, Array, Array]) -> Solved:
-        tile, positions, rows = layout
-        weights, start = (
-            None if x is None else x.at[positions].get(mode="clip")
-            for x in (inputs.weights, inputs.start)
-        )
-        p = inputs.p.at[rows].get(mode="clip")
-        problem = Problem.of(tile, kernel, p, weights, log_d, method.debiased)
-        start = jnp.where(problem.tile.occupied[:, None], 0 if start is None else start, 0) + log_d
-        (log_v, log_b), residual, iterations = _run(method, problem, start, inputs.tolerance)
-        solved = Solved(jax.nn.log_softmax((log_b - log_d)[:, :bins]), residual, iterations)
-        if not method.full_output:
-            return solved
-        log_v = problem.centred(log_v, jax.nn.softmax(log_b))
-        return solved._replace(log_v=(log_v - log_d)[:, :bins])
-
-    checkpoints = stretches_of(method.max_iterations)[0] * members * bins * dtype.itemsize
-    if not method.stops_early and checkpoints > _CHECKPOINT_SHARE * device_memory():
-        solve_tile = jax.checkpoint(solve_tile, prevent_cse=False)
-    solved = lax.map(solve_tile, (tiles.stacked, tiles.members, tiles.rows))
-    return Solved(
-        jnp.where(tiles.fits[:, None], tiles.by_segment(solved.log_b), jnp.nan),
-        jnp.where(tiles.fits, tiles.by_segment(solved.residual), jnp.nan),
-        tiles.by_segment(solved.iterations),
-        log_v=None if solved.log_v is None else tiles.by_member(solved.log_v, members),
+    bins = inputs.cost.shape[1]
+    inputs, log_d = _in_whole_vectors(_as_type(inputs.p.dtype, inputs))
+    log_axes, shift = inputs.cost.log_kernel(method.debiased)
+    # What is added to the caller's log v for the copied bins and, as d K d = b, the kernel's shift.
+    offset = log_d + (shift[0] / 2 if method.debiased else 0)
+    start = None if inputs.start is None else inputs.start + offset
+    problems = Problems(
+        Kernel.of(log_axes), inputs.p, inputs.weights, start, log_d, method.debiased
     )
+    layouts = Layout(tiles.stacked, tiles.members, tiles.rows)
+    iterates, residual, iterations = _run(method, problems, layouts, inputs.tolerance)
+
+    def settled(one: tuple[Layout, Iterate]) -> Array:
+        layout, (log_v, log_b) = one
+        log_v = problems.gather(layout)[0].centred(log_v, jax.nn.softmax(log_b))
+        return _merged(log_v - offset, bins)
+
+    log_b = jax.nn.log_softmax(_merged(tiles.by_segment(iterates.log_b) - log_d, bins))
+    solved = Solved(
+        jnp.where(tiles.fits[:, None], log_b, jnp.nan),
+        jnp.where(tiles.fits, tiles.by_segment(residual), jnp.nan),
+        tiles.by_segment(iterations),
+    )
+    if not method.full_output:
+        return solved
+    return solved._replace(log_v=tiles.by_member(lax.map(settled, (layouts, iterates)), members))
 
 
 def _as_type(dtype: Any, tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree)
 
 
-def _run(method: Method, problem: Problem, start: Array, tolerance: Any) -> Outcome:
+def _run(method: Method, problems: Problems, layouts: Layout, tolerance: Any) -> Outcome:
     def to_tolerance() -> Outcome:
-        return converge(problem, *lax.stop_gradient((start, tolerance)), method.max_iterations)
+        return converge(problems, layouts, tolerance, method.max_iterations)
 
     def fixed_steps() -> Outcome:
-        return unroll(problem, start, method.max_iterations)
+        return unroll(problems, layouts, method.max_iterations)
 
     if method.stops_early is None:
         return lax.cond(tolerance > 0, to_tolerance, fixed_steps)
@@ -167,3 +160,10 @@ def _in_whole_vectors(inputs: Inputs) -> tuple[Inputs, Array]:
         start=copy_last(inputs.start, 0, spare[1]),
     )
     return widened, jnp.asarray(np.log(share), inputs.p.dtype)
+
+
+def _merged(x: Array, bins: int) -> Array:
+    """The first `bins` columns. The last is the mean of its copies, so they share its cotangent."""
+    if x.shape[1] == bins:
+        return x
+    return jnp.concatenate([x[:, : bins - 1], x[:, bins - 1 :].mean(axis=1, keepdims=True)], axis=1)

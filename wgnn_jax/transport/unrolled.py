@@ -19,17 +19,36 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from wgnn_jax.arrays import any_in_batch
+from wgnn_jax.memory import device_memory
 from wgnn_jax.transport import elementary
-from wgnn_jax.transport.iteration import Iterate, Outcome, Problem, directional
+from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problem, Problems
 from wgnn_jax.transport.kernel import PRODUCT
+from wgnn_jax.transport.tangents import directional
+
+# Entering and leaving a stretch costs about one step.
+_SHORT_STRETCH = 10
+# If the stretches' starts would pass this share of the device's memory, a gradient keeps them for
+# one tile at a time, at the price of running its steps a third time.
+_CHECKPOINT_SHARE = 1 / 32
 
 
-def unroll(problem: Problem, start: Array, steps: int, taken: int = 0) -> Outcome:
-    """Exactly `steps` steps, of which the first `taken` led to log v = `start`."""
-    stretches, length = stretches_of(steps - taken - 1)
-    counted = np.arange(stretches * length).reshape(stretches, length) < steps - taken - 1
+def unroll(problems: Problems, layouts: Layout, steps: int) -> Outcome:
+    """Exactly `steps` steps on each tile. The results have a first axis over the tiles."""
 
-    def stretch(carry: tuple[Array, Array], counted: Array | None) -> tuple[Any, None]:
+    def solve_tile(layout: Layout) -> Outcome:
+        return _unroll_tile(*problems.gather(layout), steps)
+
+    state = layouts.rows.size * problems.log_d.size * problems.log_d.dtype.itemsize
+    if _stretches(steps)[0] * state > _CHECKPOINT_SHARE * device_memory():
+        return lax.map(jax.checkpoint(solve_tile, prevent_cse=False), layouts)
+    return lax.map(solve_tile, layouts)
+
+
+def _unroll_tile(problem: Problem, start: Array, steps: int) -> Outcome:
+    stretches, length = _stretches(steps - 1)
+    counted = np.arange(stretches * length).reshape(stretches, length) < steps - 1
+
+    def stretch(carry: tuple[Array, Array], counted: Any) -> tuple[Any, None]:
         return _stretch(length, problem, counted, *carry), None
 
     log_v = start
@@ -86,7 +105,9 @@ def _steps_on_v(length: int, problem: Problem, counted: Array | None, log_v: Arr
     def step(v: Array) -> Array:
         t = kernel.plain_push(v, problem.p)
         log_t = elementary.log(t) + jnp.where(kernel.in_range(t), 0, jnp.nan)
-        b = checkpoint_name(jnp.exp(problem.mean(log_t) + problem.log_d), PRODUCT)
+        log_b = checkpoint_name(problem.mean(log_t) + problem.log_d, PRODUCT)
+        # XLA would repeat an exponential for each member, but it never repeats a division.
+        b = elementary.divide(jnp.ones_like(log_b), jnp.exp(-log_b))
         return jnp.where(tile.occupied[:, None], elementary.divide(tile.spread(b), t), 1)
 
     v = elementary.exp(log_v) + jnp.where(log_v < kernel.log_limit, 0, jnp.nan)
@@ -102,9 +123,10 @@ def _repeat(step: Callable[[Array], Array], x: Array, length: int, counted: Arra
     return lax.scan(jax.checkpoint(body, prevent_cse=False, policy=policy), x, counted, length)[0]
 
 
-def stretches_of(steps: int) -> tuple[int, int]:
-    """How many stretches cover `steps`, and their length: near √steps, with the fewest to spare."""
-    root = math.isqrt(steps)
+def _stretches(steps: int) -> tuple[int, int]:
+    """How many stretches cover `steps`, and their length: near √steps, but not short, and with the
+    fewest steps to spare."""
+    root = max(math.isqrt(steps), min(steps, _SHORT_STRETCH))
     lengths = range(max(1, root // 2), 2 * root + 2)
     length = min(lengths, key=lambda length: (-steps % length, abs(length - root)))
     return -(-steps // length), length
