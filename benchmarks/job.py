@@ -8,8 +8,8 @@ import sys
 
 import numpy as np
 
-from benchmarks.contenders import Arrays, peak_megabytes
-from benchmarks.problems import JOB_HOPS, JOB_LAYERS
+from benchmarks.contenders import peak_megabytes
+from benchmarks.problems import JOB_HOPS, JOB_LAYERS, Arrays
 
 
 def with_wgnn(data: Arrays) -> np.ndarray:

@@ -22,11 +22,20 @@ class Aggregator:
     """Barycenters over each node's neighbourhood, with equal weights."""
 
     def __init__(self, senders: np.ndarray, receivers: np.ndarray, n: int, variant: str) -> None:
-        torch.set_flush_denormal(True)
         real, nodes = senders != receivers, np.arange(n)
-        rows, owners = (np.concatenate([ends[real], nodes]) for ends in (senders, receivers))
+        self._lay_out(*(np.concatenate([x[real], nodes]) for x in (senders, receivers)), variant)
+
+    @classmethod
+    def of_segments(cls, rows: np.ndarray, owners: np.ndarray, variant: str) -> "Aggregator":
+        """Barycenters over any groups: `rows[i]` is a member of group `owners[i]`."""
+        aggregator = cls.__new__(cls)
+        aggregator._lay_out(rows, owners, variant)
+        return aggregator
+
+    def _lay_out(self, rows: np.ndarray, owners: np.ndarray, variant: str) -> None:
+        torch.set_flush_denormal(True)
         order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
-        self.n = n
+        self.n = len(sizes)
         self.rows = torch.as_tensor(rows[order], device=DEVICE)
         self.owners = torch.as_tensor(owners[order], device=DEVICE)
         self.shares = torch.as_tensor(1 / sizes[:, None], dtype=torch.float32, device=DEVICE)
@@ -71,9 +80,40 @@ class Aggregator:
         return x.new_zeros(self.n, x.shape[1]).index_add_(0, self.owners, x) * self.shares
 
 
-def gibbs(cost: Tensor, epsilon: float) -> Tensor:
+def gibbs(cost: Tensor, epsilon: float | Tensor) -> Tensor:
     kernel = torch.exp(-cost / epsilon)
     return torch.where(kernel < torch.finfo(kernel.dtype).tiny, 0, kernel)
+
+
+class TwoLayers:
+    """`two_layers.TwoLayers`, from the same initial parameters, with a fixed number of steps."""
+
+    def __init__(self, arrays: dict[str, np.ndarray], variant: str) -> None:
+        self.x, y, self.train = (
+            torch.as_tensor(arrays[k], device=DEVICE) for k in ("x", "y", "train")
+        )
+        self.y, self.bins = y[self.train].long(), int(arrays["bins"])
+        self.params = {
+            name: torch.tensor(value, device=DEVICE, requires_grad=True)
+            for name, value in arrays.items()
+            if "/" in name
+        }
+        self.aggregate = Aggregator(arrays["senders"], arrays["receivers"], len(self.x), variant)
+        points = torch.linspace(0, 1, self.bins, device=DEVICE)
+        self.cost = (points[:, None] - points) ** 2
+
+    def loss(self, steps: int) -> Tensor:
+        logits = self._layer("1", self._layer("0", self.x, steps).relu(), steps)
+        return torch.nn.functional.cross_entropy(logits[self.train], self.y)
+
+    def _layer(self, layer: str, x: Tensor, steps: int) -> Tensor:
+        def get(name: str) -> Tensor:
+            return self.params[f"{layer}/{name}"]
+
+        histograms = (x @ get("projection/kernel") + get("projection/bias")).softmax(dim=1)
+        cost = self.cost * ((get("log_cost_factor") + get("log_cost_factor").T) / 2).exp()
+        out = self.aggregate(histograms, gibbs(cost, 0.01 * get("log_epsilon_factor").exp()), steps)
+        return (self.bins * out - 1) @ get("readout/kernel") + get("readout/bias")
 
 
 @torch.no_grad()

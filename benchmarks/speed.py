@@ -1,4 +1,4 @@
-"""Time this library, the PyTorch port, POT and OTT in turn, and write a table and a plot.
+"""Time this library, the PyTorch port, POT and OTT in turn, and print the manual's tables.
 
 Resumable by case; delete the output folder to start again. It uses a GPU if JAX and PyTorch do.
 """
@@ -22,27 +22,62 @@ import numpy as np
 from benchmarks import contenders, problems, speed_report
 from benchmarks.records import RESULTS, Records
 
-COSTS = ("line", "squared")
 # Rounds of one call a contender: at least the first number, and more while time is left.
-FEWEST_ROUNDS, MOST_ROUNDS, SECONDS_A_CASE = 3, 25, 6
+FEWEST_ROUNDS, MOST_ROUNDS, SECONDS_A_CASE = 5, 15, 12
+# A call that takes longer than this is timed once.
+SLOW_SECONDS = 4
+
+DEFAULT = ["default forward", "default gradient"]
+FIXED = [f"{steps} steps {mode}" for steps in (10, 100) for mode in ("forward", "gradient")]
 
 
 class Case(NamedTuple):
-    task: str
-    graph: str
-    bins: int
-    cost: str
+    kind: str  # "barycenters", "others" (those with POT and OTT), "images" or "training"
+    problem: list[Any]  # the arguments of its writer in `problems`
 
 
 def cases(quick: bool) -> list[Case]:
+    """The headline cases come first."""
     if quick:
-        return [Case(task, "small", 16, "squared") for task in speed_report.TASKS]
-    graphs = ("cora", "pubmed", "dense", "power-law", "small")
-    shapes = [(graph, 64) for graph in graphs] + [("cora", bins) for bins in (16, 256)]
+        small = ["small", 16, "squared"]
+        return [
+            Case("barycenters", small),
+            Case("others", small),
+            Case("images", ["blobs", 24, 0.01]),
+            Case("training", ["small", 8]),
+        ]
+    shapes = ((64, "squared"), (16, "squared"), (35, "line"), (20, "squared"), (64, "line"))
+    graphs = [[graph, *shape] for shape in shapes for graph in ("cora", "pubmed", "hubs")]
+    images = [
+        ["shapes", 72, 0.004],
+        ["blobs", 72, 0.004],
+        ["blobs", 72, 0.01],
+        ["noise", 72, 0.004],
+    ]
     return [
-        *(Case(t, *shape, c) for t in ("forward", "gradient") for shape in shapes for c in COSTS),
-        *(Case("tolerance", "cora", 64, cost) for cost in COSTS),
-        Case("tolerance", "pubmed", 64, "squared"),
+        Case("training", ["cora", 32]),
+        *(Case("barycenters", problem) for problem in graphs[:4]),
+        *(Case("images", problem) for problem in [*images, ["shapes", 128, 0.002]]),
+        Case("training", ["pubmed", 16]),
+        *(Case("barycenters", problem) for problem in graphs[4:]),
+        *(Case("barycenters", [graph, 48, "squared"]) for graph in ("dense", "small")),
+        Case("others", ["cora", 64, "squared"]),
+    ]
+
+
+def entries(kind: str) -> list[tuple[str, str]]:
+    """Who does which task. POT and OTT have no gradient."""
+    tasks, peers = {
+        "barycenters": (DEFAULT + FIXED, ["port"]),
+        "others": (["100 steps forward", "tolerance"], ["port", "POT", "OTT"]),
+        "images": (["images"], ["POT"]),
+        "training": (["training"], ["port"]),
+    }[kind]
+    return [
+        (task, name)
+        for task in tasks
+        for name in ("wgnn", *peers)
+        if name == "wgnn" or task != "default forward"
     ]
 
 
@@ -51,36 +86,46 @@ def new_process() -> ProcessPoolExecutor:
 
 
 def measure(case: Case, folder: Path) -> dict[str, Any]:
-    names = ["wgnn", "wgnn under jit", "port"]
-    # POT and OTT have no gradient, and are too slow for the large cases.
-    if case.task != "gradient" and case[1:3] in (("cora", 64), ("small", 16)):
-        names += ["POT", "OTT"]
-    path = folder / "problem.npz"
+    path, wanted = folder / "problem.npz", entries(case.kind)
+    write = {"images": problems.write_images, "training": problems.write_model}.get(
+        case.kind, partial(problems.write_problem, tasks=[task for task, _ in wanted])
+    )
     with new_process() as process:
-        arguments = (path, case.graph, case.bins, case.cost, case.task == "tolerance")
-        members = process.submit(problems.write_problem, *arguments).result()
+        facts = process.submit(write, path, *case.problem).result()
     with contextlib.ExitStack() as stack:
-        pools = {name: stack.enter_context(new_process()) for name in names}
-        first = {
-            n: p.submit(contenders.start, n, path, case.task).result() for n, p in pools.items()
+        pools = {
+            name: stack.enter_context(new_process()) for name in dict.fromkeys(n for _, n in wanted)
         }
-        times: dict[str, list[float]] = {name: [] for name in names}
-        deadline = time.perf_counter() + SECONDS_A_CASE
-        for done in range(MOST_ROUNDS):
-            if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
-                break
-            for name, pool in pools.items():
-                if not (times[name] and times[name][0] > SECONDS_A_CASE):
-                    time.sleep(0.02)  # Lets the last contender's threads stop spinning.
-                    times[name].append(pool.submit(contenders.time_once).result())
-        results = {name: pool.submit(contenders.finish).result() for name, pool in pools.items()}
-    ours = first["wgnn"][1]
-    for name, result in results.items():
-        seconds = float(np.median(times[name]))
-        result["seconds"], result["best"] = seconds, min(times[name])
-        result["compile"] = max(first[name][0] - seconds, 0)
-        result["difference"] = float(np.abs(first[name][1] - ours).sum() / np.abs(ours).sum())
-    return {"members": members, "steps": int(np.load(path)["steps"].max()), "results": results}
+        first = {(t, n): pools[n].submit(contenders.start, n, path, t).result() for t, n in wanted}
+        times = _take_turns(wanted, pools)
+        results: dict[str, dict[str, Any]] = {task: {} for task, _ in wanted}
+        for task, name in wanted:
+            (seconds, result), ours = first[task, name], first[task, "wgnn"][1]
+            results[task][name] = pools[name].submit(contenders.finish, task).result() | {
+                "seconds": float(np.median(times[task, name])),
+                "rounds": times[task, name],
+                "first": seconds,
+                "difference": float(np.abs(result - ours).sum() / np.abs(ours).sum()),
+            }
+    return facts | {"results": results}
+
+
+def _take_turns(
+    wanted: list[tuple[str, str]], pools: dict[str, ProcessPoolExecutor]
+) -> dict[tuple[str, str], list[float]]:
+    times: dict[tuple[str, str], list[float]] = {entry: [] for entry in wanted}
+    deadline, slow = time.perf_counter() + SECONDS_A_CASE, set()
+    for done in range(MOST_ROUNDS):
+        if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for task, name in wanted:
+            if (task, name) not in slow:
+                time.sleep(0.02)  # Lets the last contender's threads stop spinning.
+                began = time.perf_counter()
+                times[task, name].append(pools[name].submit(contenders.time_once, task).result())
+                if name != "wgnn" and time.perf_counter() - began > SLOW_SECONDS:
+                    slow.add((task, name))
+    return times
 
 
 def measure_job(graph: str, how: str, folder: Path) -> dict[str, Any]:
@@ -105,22 +150,26 @@ def compare_jobs(graph: str, records: Records, folder: Path) -> dict[str, Any]:
     return {"graph": graph, "results": {"wgnn": ours, "port": fastest}}
 
 
+def run(output: Path, quick: bool, jobs: bool) -> None:
+    """Measure what is not yet in `output`, and rewrite the report there after each case."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share one GPU.
+    records, rows, compared = Records(output / "records.jsonl"), [], []
+    with tempfile.TemporaryDirectory() as name:
+        for case in cases(quick):
+            rows.append(records.get(case._asdict(), partial(measure, case, Path(name))))
+            (output / "speed.md").write_text(speed_report.tables(rows, compared), "utf-8")
+        for graph in ("cora", "pubmed") if jobs else ():
+            compared.append(compare_jobs(graph, records, Path(name)))
+            (output / "speed.md").write_text(speed_report.tables(rows, compared), "utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="one small graph, and no download")
+    parser.add_argument("--quick", action="store_true", help="small inputs, and no download")
     parser.add_argument("--output", type=Path, default=RESULTS / "speed")
     options = parser.parse_args()
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share one GPU.
-    records, rows, jobs = Records(options.output / "records.jsonl"), {}, []
-    with tempfile.TemporaryDirectory() as name:
-        for case in cases(options.quick):
-            rows[case] = records.get(case._asdict(), partial(measure, case, Path(name)))
-        for graph in () if options.quick else ("cora", "pubmed"):
-            jobs.append(compare_jobs(graph, records, Path(name)))
-    report = speed_report.tables(list(rows.values()), jobs)
-    (options.output / "speed.md").write_text(report)
-    speed_report.plot(list(rows.values()), options.output / "speed.png")
-    print(report)
+    run(options.output, options.quick, jobs=not options.quick)
+    print((options.output / "speed.md").read_text("utf-8"))
 
 
 if __name__ == "__main__":

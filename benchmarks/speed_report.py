@@ -1,85 +1,123 @@
-"""The speed benchmark's tables and plot."""
+"""The speed benchmark's tables."""
 
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from benchmarks.records import markdown
 
-TASKS = {
-    "forward": "100 steps, forward",
-    "gradient": "100 steps, forward and backward",
-    "tolerance": "To a marginal error of 1e-4",
-}
-OURS = ("wgnn", "wgnn under jit")
-PEERS = ("port", "POT", "OTT")
-
 Row = dict[str, Any]
-
-
-def speedup(row: Row, name: str) -> float:
-    """Against the fastest peer."""
-    results = row["results"]
-    return min(results[p]["seconds"] for p in PEERS if p in results) / results[name]["seconds"]
+Column = Callable[[Row], object]
 
 
 def tables(rows: list[Row], jobs: list[Row]) -> str:
-    parts = [f"Device: {rows[0]['results']['wgnn']['device']}"]
-    for task, title in TASKS.items():
-        chosen = [row for row in rows if row["task"] == task]
-        names = [n for n in OURS + PEERS if any(n in row["results"] for row in chosen)]
-        header = ["graph", "bins", "cost", *(f"{name}, ms" for name in names)]
-        header += ["speed-up", "under jit", "compile, s", "peak, MB"]
-        parts += [f"### {title}", markdown(header, [_line(row, names) for row in chosen])]
+    device = next(iter(rows[0]["results"].values()))["wgnn"]["device"]
+    parts = [f"Device: {device}"]
+    for title, kind, labels, columns in _TABLES:
+        chosen = sorted(
+            (row for row in rows if row["kind"] == kind), key=lambda row: row["problem"]
+        )
+        lines = [[*row["problem"], *(cell(row) for cell in columns.values())] for row in chosen]
+        if lines:
+            parts += [f"### {title}", markdown([*labels, *columns], lines)]
     if jobs:
-        header = ["graph", "wgnn, s", "port, s", "speed-up", "test accuracy", "peak, MB"]
+        header = ["graph", "wgnn, s", "port, s", "speed-up", "test accuracy"]
         parts += ["### The whole job", markdown(header, [_job_line(row) for row in jobs])]
     return "\n\n".join(parts) + "\n"
 
 
-def _line(row: Row, names: list[str]) -> list[object]:
-    results = row["results"]
-    times = [_milliseconds(results[n]["seconds"]) if n in results else "" for n in names]
-    return [
-        *(row[key] for key in ("graph", "bins", "cost")),
-        *times,
-        *(f"{speedup(row, name):.1f}×" for name in OURS),
-        *(
-            _each(row, (*OURS, "port"), key, form)
-            for key, form in (("compile", ".1f"), ("peak_mb", ".0f"))
-        ),
-    ]
-
-
 def _job_line(row: Row) -> list[object]:
-    both = ("wgnn", "port")
-    times = (f"{row['results'][name]['seconds']:.1f}" for name in both)
-    others = _each(row, both, "accuracy", ".1%"), _each(row, both, "peak_mb", ".0f")
-    return [row["graph"], *times, f"{speedup(row, 'wgnn'):.1f}×", *others]
+    ours, port = row["results"]["wgnn"], row["results"]["port"]
+    times = (f"{run['seconds']:.1f}" for run in (ours, port))
+    ratio = f"{port['seconds'] / ours['seconds']:.1f}×"
+    return [row["graph"], *times, ratio, f"{ours['accuracy']:.1%} / {port['accuracy']:.1%}"]
 
 
-def _each(row: Row, names: tuple[str, ...], key: str, form: str) -> str:
-    return " / ".join(format(row["results"][name][key], form) for name in names)
+def _value(task: str, name: str, key: str, form: str, unit: float = 1) -> Column:
+    return lambda row: format(unit * row["results"][task][name][key], form)
 
 
-def _milliseconds(seconds: float) -> str:
-    return f"{1000 * seconds:,.{1 if seconds < 0.1 else 0}f}"
+def _milliseconds(task: str, name: str = "wgnn") -> Column:
+    return _value(task, name, "seconds", ",.0f", 1000)
 
 
-def plot(rows: list[Row], path: Path) -> None:
-    from matplotlib.figure import Figure
+def _speedup(task: str) -> Column:
+    """Against the fastest peer. A star marks a time that was scaled up from fewer steps."""
 
-    figure = Figure(figsize=(13, 5.5), layout="constrained")
-    for axes, (task, title) in zip(figure.subplots(1, len(TASKS)), TASKS.items(), strict=True):
-        chosen = [row for row in rows if row["task"] == task]
-        for offset, name in zip((-0.2, 0.2), OURS, strict=True):
-            places = [i + offset for i in range(len(chosen))]
-            bars = axes.barh(places, [speedup(row, name) for row in chosen], 0.4, label=name)
-            axes.bar_label(bars, fmt="%.1f", fontsize=7, padding=2)
-        labels = [f"{row['graph']}, {row['bins']} bins, {row['cost']}" for row in chosen]
-        axes.set_yticks(range(len(chosen)), labels, fontsize=8)
-        axes.axvline(1, color="black", linewidth=0.8)
-        axes.margins(x=0.1)
-        axes.invert_yaxis()
-        axes.set(title=title, xlabel="times as fast as the fastest peer")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    figure.savefig(path, dpi=100)
+    def cell(row: Row) -> str:
+        results = dict(row["results"][task])
+        ours, peer = results.pop("wgnn"), min(results.values(), key=lambda run: run["seconds"])
+        ratio = peer["seconds"] / ours["seconds"]
+        return f"{ratio:.{1 if ratio < 20 else 0}f}×{'*' * (peer.get('scale', 1) > 1)}"
+
+    return cell
+
+
+def _forward_passes(row: Row) -> str:
+    forward, gradient = (row["results"][f"default {x}"]["wgnn"] for x in ("forward", "gradient"))
+    return f"{gradient['seconds'] / forward['seconds']:.1f}"
+
+
+def _steps(row: Row) -> str:
+    return f"{row['gradient_steps']:,}"
+
+
+_PROBLEM = ["graph", "bins", "cost"]
+_TABLES: list[tuple[str, str, list[str], dict[str, Column]]] = [
+    (
+        "A training step",
+        "training",
+        ["graph", "bins"],
+        {
+            "wgnn, ms": _milliseconds("training"),
+            "port, ms": _milliseconds("training", "port"),
+            "port's steps": _steps,
+            "speed-up": _speedup("training"),
+            "first call, s": _value("training", "wgnn", "first", ".1f"),
+            "wgnn's peak, MB": _value("training", "wgnn", "peak_mb", ",.0f"),
+            "port's peak, MB": _value("training", "port", "peak_mb", ",.0f"),
+        },
+    ),
+    (
+        "The default gradient",
+        "barycenters",
+        _PROBLEM,
+        {
+            "gradient, ms": _milliseconds("default gradient"),
+            "in forward passes": _forward_passes,
+            "first call, s": _value("default gradient", "wgnn", "first", ".1f"),
+            "port's steps": _steps,
+            "speed-up": _speedup("default gradient"),
+        },
+    ),
+    (
+        "Fixed steps",
+        "barycenters",
+        _PROBLEM,
+        {
+            f"{steps}, {mode}": _speedup(f"{steps} steps {mode}")
+            for mode in ("forward", "gradient")
+            for steps in (10, 100)
+        },
+    ),
+    (
+        "Beside POT and OTT",
+        "others",
+        _PROBLEM,
+        {
+            f"{label}: {name}, ms": _milliseconds(task, name)
+            for task, label in (("100 steps forward", "100 steps"), ("tolerance", "to 1e-4"))
+            for name in ("wgnn", "port", "OTT", "POT")
+        },
+    ),
+    (
+        "Images",
+        "images",
+        ["images", "side", "ε"],
+        {
+            "wgnn, ms": _milliseconds("images"),
+            "POT, ms": _milliseconds("images", "POT"),
+            "speed-up": _speedup("images"),
+            "L1 difference": _value("images", "POT", "difference", ".0e"),
+        },
+    ),
+]
