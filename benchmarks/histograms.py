@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array
 
 import wgnn_jax as wg
 from benchmarks.records import markdown
@@ -36,7 +37,7 @@ def distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def errors(adjacency: np.ndarray, truth: np.ndarray, hidden: np.ndarray) -> list[float]:
     """The fill's mean error and each mixture's, over hidden sensors with a known neighbour."""
     given = np.where(hidden[:, None], np.nan, truth)
-    fills = [wg.fill_histograms(wg.as_graph(adjacency), given, wg.line_cost(BINS))]
+    fills = [wg.fill_histograms(csr_array(adjacency), given, wg.line_cost(BINS))]
     fills += [adjacency[:, ~hidden] ** power @ truth[~hidden] for power in POWERS]
     scored = hidden & adjacency[:, ~hidden].any(axis=1)
     return [distances(fill[scored].astype(float), truth[scored]).mean() for fill in fills]

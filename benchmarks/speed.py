@@ -46,8 +46,9 @@ def cases(quick: bool) -> list[Case]:
             Case("images", ["blobs", 24, 0.01]),
             Case("training", ["small", 8]),
         ]
-    shapes = ((64, "squared"), (16, "squared"), (35, "line"), (20, "squared"), (64, "line"))
+    shapes = ((64, "squared"), (16, "squared"), (35, "line"))
     graphs = [[graph, *shape] for shape in shapes for graph in ("cora", "pubmed", "hubs")]
+    graphs += [["cora", 20, "squared"], ["cora", 64, "line"], ["hubs", 16, "line"]]
     images = [
         ["shapes", 72, 0.004],
         ["blobs", 72, 0.004],

@@ -35,9 +35,9 @@ def barycenters(size: int, gradient: bool = False) -> Job:
     histograms = np.random.default_rng(0).dirichlet(np.full(24, 3), size).astype(np.float32)
 
     def first_bin(histograms: Any) -> Any:
-        return wg.neighbor_barycenters(graph, histograms, cost, None, 30, 0).histograms[:, 0].sum()
+        return wg.neighbor_barycenters(graph, histograms, cost).histograms[:, 0].sum()
 
-    return partial(jax.grad(first_bin) if gradient else first_bin, histograms)
+    return partial(jax.jit(jax.grad(first_bin) if gradient else first_bin), histograms)
 
 
 def on_graph(feature: str, size: int) -> Job:
@@ -48,11 +48,6 @@ def on_graph(feature: str, size: int) -> Job:
             graph, x, y, *inputs.masks(size)[:2], observed=observed
         )
     x = inputs.attributes(y, 128)
-    if feature == "PyG":
-        from benchmarks.nodes.whole_job import with_pyg
-
-        named = dict(zip(("train_mask", "val_mask"), inputs.masks(size), strict=False))
-        return partial(with_pyg, graph._asdict() | named | {"x": x, "y": y})
     return {
         "classify": lambda: wg.WGNNClassifier().fit(graph, x, y, *inputs.masks(size)[:2]),
         "few": lambda: wg.WGNNClassifier().fit(graph, x, y, np.arange(size) < 160),
@@ -109,7 +104,6 @@ FEATURES: dict[str, tuple[tuple[int, ...], Callable[[int], Job]]] = {
     "embed": (_NODES, partial(on_graph, "embed")),
     "fill": (_NODES, partial(on_graph, "fill")),
     "classify": ((1000, 100_000, 1_000_000), partial(on_graph, "classify")),
-    "PyG's FP + GCN": ((100_000,), partial(on_graph, "PyG")),
     "classify, 160 labels": (_ROWS, partial(on_graph, "few")),
     "classify, sparse": ((1000, 20_000, 200_000), partial(on_graph, "sparse")),
     "complete": (
@@ -174,7 +168,7 @@ def main() -> None:
     records, table = Records(options.records), []
     for feature in options.features:
         sizes, cells = FEATURES[feature][0], ["", "", ""]
-        for place, size in enumerate(sizes, 0 if len(sizes) > 1 else 1):
+        for place, size in enumerate(sizes):
             key = {"feature": feature, "size": size}
             row = records.get(key, partial(isolated, **key))
             warm = "" if row["warm"] is None else f" / {row['warm']:.2g}"

@@ -19,7 +19,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from wgnn_jax.arrays import on_cpu
 
-_MANTISSA_BITS = 23
+_EXPONENT_BITS, _MANTISSA_BITS = 8, 23
+# Rows of one vector are joined into longer loops, and longer rows are never unrolled.
+_UNROLLED_ROWS = range(9, 41)
 _SQRT_HALF_BITS = 0x3F3504F3
 # ln 2 in two parts; the first is short enough that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
@@ -78,13 +80,25 @@ def divide(a: Array, b: Array) -> Array:
     return a / b
 
 
+def vectorized(x: Array) -> Array:
+    """`x`, perhaps without its last bit, from a loop that uses the CPU's vector instructions.
+
+    XLA unrolls a short formula over a short row into scalar code, which is five times slower.
+    Rounding adds enough instructions to prevent that, here and in derivatives.
+    """
+    if on_cpu() and x.dtype == jnp.float32 and x.ndim == 2 and x.shape[1] in _UNROLLED_ROWS:
+        return lax.reduce_precision(x, _EXPONENT_BITS, _MANTISSA_BITS - 1)
+    return x
+
+
 exp.defjvps(lambda dot, out, x: dot * out)
 log.defjvps(lambda dot, out, x: dot / x)
 
 
 @partial(divide.defjvp, symbolic_zeros=True)
 def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
-    quotient, (a_dot, b_dot) = divide(*primals), tangents
+    quotient = divide(*primals)
+    a_dot, b_dot = (x if isinstance(x, SymbolicZero) else vectorized(x) for x in tangents)
     if not isinstance(b_dot, SymbolicZero):
         a_dot = -quotient * b_dot if isinstance(a_dot, SymbolicZero) else a_dot - quotient * b_dot
-    return quotient, a_dot / primals[1]
+    return quotient, vectorized(a_dot / primals[1])

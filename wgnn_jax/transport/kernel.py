@@ -88,7 +88,7 @@ class Kernel:
         """Kᵀ(p / K v). It is right if v is below the limit and the result is `in_range`."""
         kv = self._multiply(self.to_inputs, v)
         # The small term keeps 0 / 0 from empty bins. Where it matters, u passes the limit.
-        u = elementary.divide(p, kv + 256 * jnp.finfo(p.dtype).tiny)
+        u = elementary.vectorized(elementary.divide(p, kv + 256 * jnp.finfo(p.dtype).tiny))
         return self._multiply(self.to_outputs, _capped(u, 2 * self.limit))
 
     def in_range(self, product: Array) -> Array:

@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from wgnn_jax.arrays import row_sums
 from wgnn_jax.transport import elementary
+from wgnn_jax.transport.elementary import vectorized
 from wgnn_jax.transport.iteration import Iterate, Outcome, Problem
 from wgnn_jax.transport.momentum import fixed_point
 
@@ -100,7 +101,7 @@ def _conjugate_gradients(
     tile = problem.tile
 
     def inner(first: Array, second: Array) -> Array:
-        return row_sums(b * problem.mean(first * second))
+        return row_sums(b * problem.mean(vectorized(first * second)))
 
     def spread(values: Array) -> Array:
         return tile.spread(values)[:, None]
@@ -113,15 +114,15 @@ def _conjugate_gradients(
         mean_change, curvature = problem.mean(change), inner(state.direction, change)
         running = state.running & (curvature > 0)
         length = jnp.where(first, 1, jnp.where(running, state.squared, 0) / _nonzero(curvature))
-        residual = state.residual - spread(length) * (change - tile.spread(mean_change))
+        residual = state.residual - spread(length) * vectorized(change - tile.spread(mean_change))
         squared = inner(residual, residual)
         running = (first | running) & (squared > goal) & (state.done < limits.steps)
         keep = jnp.where(running & ~first, squared, 0) / _nonzero(state.squared)
         return _Descent(
-            state.x + spread(length) * state.direction,
+            state.x + vectorized(spread(length) * state.direction),
             state.mean_hx + length[:, None] * mean_change,
             residual,
-            residual + spread(keep) * state.direction,
+            residual + vectorized(spread(keep) * state.direction),
             state.done + 1,
             squared,
             running,

@@ -21,6 +21,7 @@ from jax import Array, lax
 
 from wgnn_jax.arrays import row_sums
 from wgnn_jax.graph.tiling import Tile
+from wgnn_jax.transport.elementary import vectorized
 
 # A check costs about as much as a step.
 CHECK_EVERY = 4
@@ -98,10 +99,10 @@ def fixed_point(
             tile.spread(jnp.where(search.running, jnp.where(search.cautious, a, b), 0))[:, None]
             for a, b in zip(nesterov, heavy, strict=True)
         )
-        velocity = keep * point.velocity + push * point.move
+        velocity = vectorized(keep * point.velocity + push * point.move)
         x = point.x + (glide * velocity + nudge * point.move)
         following, extra = step(x)
-        return _Point(x, velocity, following - x, extra)
+        return _Point(x, velocity, vectorized(following - x), extra)
 
     def run_and_check(loop: tuple[_Search, Array]) -> tuple[_Search, Array]:
         search, goal = loop
@@ -114,7 +115,7 @@ def fixed_point(
         (by_member, by_bin), way = metric(point.extra), point.x - search.checked[0]
 
         def inner(a: Array, b: Array) -> Array:
-            return row_sums(by_bin * tile.sum(by_member * a * b))
+            return row_sums(by_bin * tile.sum(vectorized(by_member * a * b)))
 
         length = inner(way, way)
         rate = inner(way, search.checked[1] - point.move) / jnp.where(length > 0, length, 1)

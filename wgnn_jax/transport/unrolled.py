@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from wgnn_jax.arrays import any_in_batch
+from wgnn_jax.arrays import INSIDE, any_in_batch
 from wgnn_jax.memory import device_memory
 from wgnn_jax.transport import elementary
 from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problem, Problems
@@ -79,7 +79,9 @@ def _stretch_jvp(length: int, primals: tuple, tangents: tuple) -> tuple[Any, Any
     following, enough = _stretch(length, *primals)
 
     def branch(steps: Callable[..., Array]) -> Callable[[], Array]:
-        return lambda: directional(partial(steps, length), primals[:3], tangents[:3])
+        """The inner checkpoint spares each branch from making room for what the other stores."""
+        tangent = partial(directional, partial(steps, length), primals[:3], tangents[:3])
+        return jax.checkpoint(tangent, prevent_cse=False)
 
     @partial(jax.checkpoint, prevent_cse=False)
     def tangent() -> Array:
@@ -106,9 +108,12 @@ def _steps_on_v(length: int, problem: Problem, counted: Array | None, log_v: Arr
         t = kernel.plain_push(v, problem.p)
         log_t = elementary.log(t) + jnp.where(kernel.in_range(t), 0, jnp.nan)
         log_b = checkpoint_name(problem.mean(log_t) + problem.log_d, PRODUCT)
-        # XLA would repeat an exponential for each member, but it never repeats a division.
-        b = elementary.divide(jnp.ones_like(log_b), jnp.exp(-log_b))
-        return jnp.where(tile.occupied[:, None], elementary.divide(tile.spread(b), t), 1)
+        # Vacant slots, whose histograms are uniform, aim at a uniform one and so stay in range.
+        log_b = jnp.pad(log_b, ((0, 1), (0, 0)), constant_values=-math.log(v.shape[1]))
+        # XLA would repeat an exponential for each member, but it never repeats a division. The
+        # small term keeps it from turning this one back into an exponential.
+        b = elementary.divide(jnp.ones_like(log_b), jnp.exp(-log_b) + jnp.finfo(v.dtype).tiny)
+        return elementary.vectorized(elementary.divide(b.at[tile.owner].get(**INSIDE), t))
 
     v = elementary.exp(log_v) + jnp.where(log_v < kernel.log_limit, 0, jnp.nan)
     v = _repeat(step, v, length, counted)
