@@ -162,7 +162,8 @@ def pot(arrays: Arrays, task: str) -> Run:
 
     if task == "images":
         images, epsilon = arrays["images"], float(arrays["epsilon"])
-        return lambda: ot.bregman.convolutional_barycenter2d(images, epsilon)
+        # Its default floor of 1e-30 on the kernel's products is wrong for shapes far apart.
+        return lambda: ot.bregman.convolutional_barycenter2d(images, epsilon, stabThr=1e-300)
     histograms, cost = arrays["histograms"].astype(float), arrays["cost"].astype(float)
     solve = partial(ot.bregman.barycenter, M=cost, reg=EPSILON, stopThr=0, warn=False)
     problems = list(zip(_neighborhoods(arrays), _steps(arrays, task), strict=True))

@@ -13,6 +13,7 @@ to Nesterov's momentum, which takes about half again as many steps and damps the
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -47,6 +48,15 @@ class _Point(NamedTuple):
     velocity: Array
     move: Array
     extra: Any
+
+
+class _Pace(NamedTuple):
+    """For each member, how its segment moves until the next check."""
+
+    running: Array
+    cautious: Array
+    age: Array
+    momentum: Array  # the most that β may be
 
 
 class _Search(NamedTuple):
@@ -89,14 +99,13 @@ def fixed_point(
     meets its target, so its result doesn't depend on the others.
     """
 
-    def advance(search: _Search, index: Array, point: _Point) -> _Point:
-        age = jnp.maximum(search.age + index.astype(search.age.dtype), 1)
-        root = (1 - jnp.sqrt(search.rate)) / (1 + jnp.sqrt(search.rate))
-        beta = jnp.minimum((age - 1) / (age + 1), jnp.where(search.cautious, root, root**2))
+    def advance(pace: _Pace, index: Array, point: _Point) -> _Point:
+        age = jnp.maximum(pace.age + index.astype(pace.age.dtype), 1)
+        beta = jnp.minimum((age - 1) / (age + 1), pace.momentum)
         heavy: tuple[Array | int, ...] = beta, 1 + _OVERSHOOT * beta, 1, 0
         nesterov: tuple[Array | int, ...] = beta, 1, beta, 1
         keep, push, glide, nudge = (
-            tile.spread(jnp.where(search.running, jnp.where(search.cautious, a, b), 0))[:, None]
+            jnp.where(pace.running, jnp.where(pace.cautious, a, b), 0)[:, None]
             for a, b in zip(nesterov, heavy, strict=True)
         )
         velocity = vectorized(keep * point.velocity + push * point.move)
@@ -109,9 +118,10 @@ def fixed_point(
         first = search.done == 0
         left = jnp.max(jnp.asarray(max_steps, jnp.int32)) - search.done
         steps = jnp.where(first, 1, jnp.minimum(CHECK_EVERY, left))
-        point = lax.fori_loop(
-            jnp.int32(0), steps, lambda index, point: advance(search, index, point), search.point
-        )
+        root = (1 - jnp.sqrt(search.rate)) / (1 + jnp.sqrt(search.rate))
+        momentum = jnp.where(search.cautious, root, root**2)
+        pace = _Pace(*map(tile.spread, (search.running, search.cautious, search.age, momentum)))
+        point = lax.fori_loop(jnp.int32(0), steps, partial(advance, pace), search.point)
         (by_member, by_bin), way = metric(point.extra), point.x - search.checked[0]
 
         def inner(a: Array, b: Array) -> Array:

@@ -25,7 +25,7 @@ from wgnn_jax.transport.unrolled import unroll
 
 # Entries in each of a tile's arrays: enough to be worth splitting among a CPU's cores while they
 # stay in its cache, and enough to keep an accelerator busy.
-_CPU_TILE, _ACCELERATOR_TILE = 2**18, 2**25
+_CPU_TILE, _ACCELERATOR_TILE = 100_000, 2**25
 # XLA's CPU code is up to twice as fast on rows of whole vectors.
 _LANES = 8
 
