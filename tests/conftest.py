@@ -1,7 +1,15 @@
+import gc
 import os
+from importlib.metadata import version
 
-# Most of the tests' time is compilation, for problems too small to need fast code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# Most of the tests' time is compilation, for problems too small to need fast code. JAX 0.10 also
+# has an older code generator, which takes half as long.
+_FLAGS = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):
+    _FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _FLAGS)
+# Tracing makes many short-lived objects, and collecting them often takes a tenth of the time.
+gc.set_threshold(100_000, 20, 100)
 os.environ["MPLBACKEND"] = "agg"
 
 import jax
@@ -11,6 +19,13 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _keep_compiled_programs(tmp_path_factory):
+    """A worker compiles each program once, though each module frees the memory that they take."""
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture

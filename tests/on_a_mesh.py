@@ -59,7 +59,8 @@ def four_devices(mesh):
         )
         return out.objective.sum() + out.histograms[:, 0].sum()
 
-    close(*(jax.value_and_grad(objective)(HISTOGRAMS, m) for m in (mesh, None)))
+    differentiate = jax.jit(jax.value_and_grad(objective), static_argnums=1)
+    close(*(differentiate(HISTOGRAMS, m) for m in (mesh, None)))
     paper = {"preset": "paper", "rank": 4, "layers": 2, "hops": 1, "max_iterations": 5}
     close(*(wg.embed(GRAPH, X, mesh=m, **paper).dense() for m in (mesh, None)), 1e-3)
     wide = scipy.sparse.random_array((301, 270), density=0.1, rng=0) * 0.8 ** np.arange(270)

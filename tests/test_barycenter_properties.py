@@ -157,7 +157,7 @@ def test_a_traced_graph_gives_the_same_whether_or_not_its_hub_fits_a_tile(rng, h
             graph, histograms, COST, 0.05, tile_size=tile_size
         ).histograms
 
-    assert l1(jax.jit(solve, static_argnums=1)(graph, 100), solve(graph, None)) < 1e-5
+    assert l1(jax.jit(solve, static_argnums=1)(graph, 50), solve(graph, None)) < 1e-5
 
 
 def test_a_wrong_max_degree_gives_nan_and_not_a_wrong_number(rng):

@@ -1,5 +1,7 @@
 import hashlib
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,11 +45,15 @@ def test_public_graphs(name, shape, edges, classes, training, agreement):
 
 @needs_data
 def test_the_paper_preset_on_cora():
-    graph, x, y, train_mask, val_mask, test_mask = wg.load_dataset("cora")
-    model = wg.WGNNClassifier("paper").fit(
-        graph, wg.hide_attributes(x, 0.1), y, train_mask, val_mask
-    )
-    assert np.mean((model.predict() == y)[test_mask]) > 0.77
+    """In its own process: this job is large enough to need XLA's usual optimisations."""
+    script = """
+import wgnn_jax as wg
+graph, x, y, train_mask, val_mask, test_mask = wg.load_dataset("cora")
+model = wg.WGNNClassifier("paper").fit(graph, wg.hide_attributes(x, 0.1), y, train_mask, val_mask)
+print((model.predict() == y)[test_mask].mean())
+"""
+    options = {"env": os.environ | {"XLA_FLAGS": ""}, "cwd": Path(__file__).parent.parent}
+    assert float(subprocess.check_output([sys.executable, "-c", script], **options)) > 0.77
 
 
 @pytest.fixture

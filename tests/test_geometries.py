@@ -67,7 +67,8 @@ def test_a_grids_gradient_equals_its_matrixs(rng):
         cost = Grid(x=axes) if as_grid else dense_cost(axes)
         return solve(histograms, cost, epsilon) @ direction
 
-    found, wanted = (jax.grad(loss, (0, 1))(histograms, 0.005, kind) for kind in (True, False))
+    gradient = jax.jit(jax.grad(loss, (0, 1)), static_argnums=2)
+    found, wanted = (gradient(histograms, 0.005, as_grid) for as_grid in (True, False))
     assert l1((histograms * found[0]).ravel(), (histograms * wanted[0]).ravel()) < 1e-3
     np.testing.assert_allclose(found[1], wanted[1], rtol=1e-2)
 

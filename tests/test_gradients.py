@@ -45,11 +45,12 @@ def make_loss(debiased=False, **options):
 
 
 def assert_matches_finite_differences(function, point, rng, step=1e-6):
-    gradient = jax.grad(function, range(len(point)))(*point)
+    both = jax.value_and_grad(function, range(len(point)))
+    gradient = both(*point)[1]
     for i, x in enumerate(point):
         move = rng.normal(size=np.shape(x)) * np.abs(x).mean()
         ahead, behind = ([*point[:i], x + s * move, *point[i + 1 :]] for s in (step, -step))
-        slope = (function(*ahead) - function(*behind)) / (2 * step)
+        slope = (both(*ahead)[0] - both(*behind)[0]) / (2 * step)
         np.testing.assert_allclose(np.sum(gradient[i] * move), slope, rtol=1e-5, atol=1e-7)
 
 
@@ -262,8 +263,8 @@ def test_second_derivatives(rng, float64, options, epsilon):
     ahead, behind = (
         gradient(*(x + s * m for x, m in zip(point, move, strict=True))) for s in (1e-6, -1e-6)
     )
-    forwards = jax.jvp(gradient, point, move)[1]
-    backwards = jax.vjp(gradient, *point)[1](move)
+    forwards = jax.jit(lambda *xs: jax.jvp(gradient, *xs)[1])(point, move)
+    backwards = jax.jit(lambda point, move: jax.vjp(gradient, *point)[1](move))(point, move)
     for a, b, *products in zip(ahead, behind, forwards, backwards, strict=True):
         for product in products:
             np.testing.assert_allclose(product, (a - b) / 2e-6, atol=1e-4 * np.abs(product).max())

@@ -93,10 +93,9 @@ def test_conv_learns_around_forbidden_moves_and_along_a_grids_axes(rng):
         (Grid(grid_size=(2, 3), epsilon=0.2), [(2, 2), (3, 3)]),
     ):
         layer = wg.nn.BarycenterConv(2, 6, cost=cost)
-        params = layer.init(KEY, graph)
-        gradient = jax.grad(lambda p, layer=layer: layer.apply(p, graph).nodes[0, 0])(params)[
-            "params"
-        ]
+        params = jax.jit(layer.init)(KEY, graph)
+        differentiate = jax.jit(jax.grad(lambda p, layer=layer: layer.apply(p, graph).nodes[0, 0]))
+        gradient = differentiate(params)["params"]
         assert [x.shape for name, x in gradient.items() if "cost" in name] == factors
         assert all(np.isfinite(x).all() and x.any() for x in jax.tree.leaves(gradient))
 

@@ -93,7 +93,8 @@ def with_tiles(function: Callable[[Tiles], Result], segments: Segments, size: in
         count = _tile_count(total, max(size, 8 * longest))
         return function(_pack(segments, count, min(total, -(-total // count) + longest)))
     # One segment may hold everything, so a single tile stands by for the case that none fits.
-    count = _tile_count(total, 2 * size)
+    # Larger tiles make that case rare.
+    count = _tile_count(total, 4 * size)
     if count < 3:
         return function(_pack(segments, 1, total))
     tiles = _pack(segments, count, round_up(-(-total // count) * 17 // 16, 8))
