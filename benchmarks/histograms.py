@@ -1,7 +1,6 @@
 """How well `fill_histograms` fills hidden road sensors, beside mixtures of their neighbours."""
 
 import os
-import time
 from pathlib import Path
 
 import numpy as np
@@ -46,13 +45,11 @@ def errors(adjacency: np.ndarray, truth: np.ndarray, hidden: np.ndarray) -> list
 def main() -> None:
     data = np.load(Path(os.environ["WGNN_DATA"], "graphs", "los-loop", "los_loop.npz"))
     speeds, adjacency = data["speed"], data["adjacency"].astype(float)
-    found, seconds = [], []
+    found = []
     for hour in HOURS:
         truth = speed_histograms(speeds[hour * READINGS_AN_HOUR :][:READINGS_AN_HOUR])
         hidden = np.random.default_rng(hour).random(len(truth)) < HIDDEN_SHARE
-        began = time.perf_counter()
         found.append(errors(adjacency, truth, hidden))
-        seconds.append(time.perf_counter() - began)
     ours, *mixtures = np.array(found).T
     header = ["mixture", "its error, mph", "fill's error, mph", "ratio", "worst hour's ratio"]
     rows = [
@@ -64,7 +61,6 @@ def main() -> None:
         for power, peer in zip(POWERS, mixtures, strict=True)
     ]
     print(markdown(header, rows))
-    print(f"Seconds a fill: {seconds[0]:.1f} at first, then {np.median(seconds[1:]):.1f}")
 
 
 if __name__ == "__main__":

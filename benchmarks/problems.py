@@ -169,8 +169,6 @@ def _edges(name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray,
 
     if name == "small":
         graph = wg.make_graph(*rng.integers(100, size=(2, 200)), 100)
-    elif name == "dense":
-        graph = wg.make_graph(*np.nonzero(np.triu(rng.random((500, 500)) < 0.2, 1)), 500)
     elif name == "hubs":  # Chung and Lu's model, with degrees of exponent 2.
         pull = 1 / np.arange(1, 10_001)
         graph = wg.make_graph(*rng.choice(10_000, (2, 40_000), p=pull / pull.sum()), 10_000)

@@ -48,7 +48,7 @@ def cases(quick: bool) -> list[Case]:
         ]
     shapes = ((64, "squared"), (16, "squared"), (35, "line"))
     graphs = [[graph, *shape] for shape in shapes for graph in ("cora", "pubmed", "hubs")]
-    graphs += [["cora", 20, "squared"], ["cora", 64, "line"], ["hubs", 16, "line"]]
+    graphs += [["cora", 20, "squared"], ["cora", 64, "line"]]
     images = [
         ["shapes", 72, 0.004],
         ["blobs", 72, 0.004],
@@ -61,7 +61,7 @@ def cases(quick: bool) -> list[Case]:
         *(Case("images", problem) for problem in [*images, ["shapes", 128, 0.002]]),
         Case("training", ["pubmed", 16]),
         *(Case("barycenters", problem) for problem in graphs[4:]),
-        *(Case("barycenters", [graph, 48, "squared"]) for graph in ("dense", "small")),
+        Case("barycenters", ["small", 48, "squared"]),
         Case("others", ["cora", 64, "squared"]),
     ]
 

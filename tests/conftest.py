@@ -2,6 +2,11 @@ import gc
 import os
 from importlib.metadata import version
 
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
 # Most of the tests' time is compilation, for problems too small to need fast code. JAX 0.10 also
 # has an older code generator, which takes half as long.
 _FLAGS = "--xla_backend_optimization_level=0"
@@ -11,11 +16,6 @@ os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # Tracing makes many short-lived objects, and collecting them often takes a tenth of the time.
 gc.set_threshold(100_000, 20, 100)
 os.environ["MPLBACKEND"] = "agg"
-
-import jax
-import numpy as np
-import pytest
-from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")

@@ -111,6 +111,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("notebo
 @pytest.mark.parametrize("path", [p for p in PAGES if examples(p)], ids=lambda p: p.name)
 def test_examples_run(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("WGNN_DATA", raising=False)
     monkeypatch.setattr("matplotlib.pyplot.show", lambda: None)
     names = {}
     for example in examples(path):

@@ -98,6 +98,7 @@ log.defjvps(lambda dot, out, x: dot / x)
 @partial(divide.defjvp, symbolic_zeros=True)
 def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
     quotient = divide(*primals)
+    a_dot: Any
     a_dot, b_dot = (x if isinstance(x, SymbolicZero) else vectorized(x) for x in tangents)
     if not isinstance(b_dot, SymbolicZero):
         a_dot = -quotient * b_dot if isinstance(a_dot, SymbolicZero) else a_dot - quotient * b_dot
