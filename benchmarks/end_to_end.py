@@ -17,7 +17,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import wgnn_jax as wg
 from benchmarks.records import RESULTS, Records, markdown
-from wgnn_jax.io.datasets import random_split
+from wgnn_jax.datasets.graphs import random_split
 from wgnn_jax.tasks.training import train
 
 Task = tuple[jraph.GraphsTuple, np.ndarray, jax.Array]

@@ -16,9 +16,9 @@ import scipy.sparse
 
 import wgnn_jax as wg
 from benchmarks.records import RESULTS, Records, markdown
+from wgnn_jax.datasets.ratings import RatingsDataset
 from wgnn_jax.estimators import auto_completion
 from wgnn_jax.estimators.completer import means_baseline
-from wgnn_jax.io.ratings_data import RatingsDataset
 
 DATASETS = ("flixster", "douban", "movielens")
 TABLE_3 = {

@@ -23,6 +23,7 @@ LAYERS = [
     "nn",
     "tasks",
     "estimators",
+    "datasets",
     "io",
     "cli",
 ]

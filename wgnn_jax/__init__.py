@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from wgnn_jax import nn
+    from wgnn_jax.datasets.graphs import Dataset, load_dataset
+    from wgnn_jax.datasets.ratings import load_ratings
+    from wgnn_jax.datasets.synthetic import hide_attributes, synthetic_graph
     from wgnn_jax.embedding.layers import to_histograms, wasserstein_layers
     from wgnn_jax.embedding.orthogonal import orthogonalize
     from wgnn_jax.embedding.pullback import Embedding, pull_back
@@ -20,11 +23,8 @@ if TYPE_CHECKING:
     from wgnn_jax.estimators.imputer import GINNImputer
     from wgnn_jax.graph.construct import as_graph, make_graph, shard_graph
     from wgnn_jax.graph.similarity import similarity_graph
-    from wgnn_jax.io.datasets import Dataset, load_dataset
     from wgnn_jax.io.graph_files import read_graph
     from wgnn_jax.io.models import load, save
-    from wgnn_jax.io.ratings_data import load_ratings
-    from wgnn_jax.io.synthetic import hide_attributes, synthetic_graph
     from wgnn_jax.transport.barycenters import (
         Barycenters,
         ConvergenceWarning,
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Barycenters": "transport.barycenters",
     "ConvergenceWarning": "transport.barycenters",
-    "Dataset": "io.datasets",
+    "Dataset": "datasets.graphs",
     "Distances": "transport.distances",
     "Embedding": "embedding.pullback",
     "FullBarycenters": "transport.barycenters",
@@ -52,11 +52,11 @@ _HOMES = {
     "fill_attributes": "estimators.filler",
     "fill_histograms": "estimators.histograms",
     "grid_cost": "transport.costs",
-    "hide_attributes": "io.synthetic",
+    "hide_attributes": "datasets.synthetic",
     "line_cost": "transport.costs",
     "load": "io.models",
-    "load_dataset": "io.datasets",
-    "load_ratings": "io.ratings_data",
+    "load_dataset": "datasets.graphs",
+    "load_ratings": "datasets.ratings",
     "make_graph": "graph.construct",
     "neighbor_barycenters": "transport.barycenters",
     "orthogonalize": "embedding.orthogonal",
@@ -67,7 +67,7 @@ _HOMES = {
     "shard_graph": "graph.construct",
     "similarity_graph": "graph.similarity",
     "spectral_cost": "transport.costs",
-    "synthetic_graph": "io.synthetic",
+    "synthetic_graph": "datasets.synthetic",
     "to_histograms": "embedding.layers",
     "truncated_svd": "embedding.svd",
     "wasserstein_distances": "transport.distances",

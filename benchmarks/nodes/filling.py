@@ -9,7 +9,7 @@ import wgnn_jax as wg
 from benchmarks.nodes import fills
 from benchmarks.nodes.cells import Cell
 from benchmarks.records import RESULTS, Records, markdown
-from wgnn_jax.io.datasets import DATASETS
+from wgnn_jax.datasets.graphs import DATASETS
 
 HOLES = list(itertools.product(("partial", "entire"), (0.3, 0.9)))
 

@@ -1,1 +1,1 @@
-"""Users' files and public data sets."""
+"""Users' files and saved models."""

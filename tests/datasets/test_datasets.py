@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 
 import wgnn_jax as wg
-from wgnn_jax.io import downloads
+from wgnn_jax.datasets import downloads
 
 needs_data = pytest.mark.skipif(
     not Path(os.environ.get("WGNN_DATA", ""), "planetoid").is_dir(),
@@ -52,7 +52,7 @@ graph, x, y, train_mask, val_mask, test_mask = wg.load_dataset("cora")
 model = wg.WGNNClassifier("paper").fit(graph, wg.hide_attributes(x, 0.1), y, train_mask, val_mask)
 print((model.predict() == y)[test_mask].mean())
 """
-    options = {"env": os.environ | {"XLA_FLAGS": ""}, "cwd": Path(__file__).parent.parent}
+    options = {"env": os.environ | {"XLA_FLAGS": ""}, "cwd": Path(__file__).parents[2]}
     assert float(subprocess.check_output([sys.executable, "-c", script], **options)) > 0.77
 
 

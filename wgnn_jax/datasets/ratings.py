@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from wgnn_jax.arrays import check_choice
+from wgnn_jax.datasets.downloads import fetch
 from wgnn_jax.graph.construct import make_graph
-from wgnn_jax.io.downloads import fetch
 
 _URL = "https://github.com/fmonti/mgcnn/raw/master/Data/"
 _FILES = {

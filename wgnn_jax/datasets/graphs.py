@@ -9,8 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from wgnn_jax.arrays import check_choice, check_count
+from wgnn_jax.datasets.downloads import PHOTO, fetch
 from wgnn_jax.graph.construct import make_graph
-from wgnn_jax.io.downloads import PHOTO, fetch
 
 _PLANETOID_URL = "https://github.com/kimiyoung/planetoid/raw/master/data/"
 _PHOTO_URL = "https://github.com/shchur/gnn-benchmark/raw/master/data/npz/"

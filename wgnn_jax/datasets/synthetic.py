@@ -7,8 +7,8 @@ import pandas as pd
 import scipy.sparse
 
 from wgnn_jax.arrays import check_choice
+from wgnn_jax.datasets.graphs import Dataset, random_split
 from wgnn_jax.graph.construct import make_graph
-from wgnn_jax.io.datasets import Dataset, random_split
 
 _COMMUNITIES = (262, 207, 319)
 _ATTRIBUTES = 100

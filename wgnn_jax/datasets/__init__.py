@@ -1,0 +1,1 @@
+"""Public and synthetic data to try the library on."""
