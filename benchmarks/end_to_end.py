@@ -18,7 +18,7 @@ from sklearn.neighbors import kneighbors_graph
 import wgnn_jax as wg
 from benchmarks.records import RESULTS, Records, markdown
 from wgnn_jax.datasets.graphs import random_split
-from wgnn_jax.tasks.training import train
+from wgnn_jax.learning.training import train
 
 Task = tuple[jraph.GraphsTuple, np.ndarray, jax.Array]
 

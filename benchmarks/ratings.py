@@ -18,7 +18,7 @@ import wgnn_jax as wg
 from benchmarks.records import RESULTS, Records, markdown
 from wgnn_jax.datasets.ratings import RatingsDataset
 from wgnn_jax.estimators import auto_completion
-from wgnn_jax.estimators.completer import means_baseline
+from wgnn_jax.ratings.evaluation import means_baseline
 
 DATASETS = ("flixster", "douban", "movielens")
 TABLE_3 = {

@@ -15,16 +15,16 @@ if TYPE_CHECKING:
     from wgnn_jax.embedding.orthogonal import orthogonalize
     from wgnn_jax.embedding.pullback import Embedding, pull_back
     from wgnn_jax.embedding.svd import truncated_svd
-    from wgnn_jax.estimators.classifier import WGNNClassifier
-    from wgnn_jax.estimators.completer import WGNNCompleter
-    from wgnn_jax.estimators.embedder import embed
-    from wgnn_jax.estimators.filler import fill_attributes
-    from wgnn_jax.estimators.histograms import fill_histograms
-    from wgnn_jax.estimators.imputer import GINNImputer
     from wgnn_jax.graph.construct import as_graph, make_graph, shard_graph
     from wgnn_jax.graph.similarity import similarity_graph
     from wgnn_jax.io.graph_files import read_graph
     from wgnn_jax.io.models import load, save
+    from wgnn_jax.nodes.classifier import WGNNClassifier
+    from wgnn_jax.nodes.embed import embed
+    from wgnn_jax.nodes.filling.attributes import fill_attributes
+    from wgnn_jax.nodes.filling.histograms import fill_histograms
+    from wgnn_jax.ratings.completer import WGNNCompleter
+    from wgnn_jax.tables.imputer import GINNImputer
     from wgnn_jax.transport.barycenters import (
         Barycenters,
         ConvergenceWarning,
@@ -43,14 +43,14 @@ _HOMES = {
     "Distances": "transport.distances",
     "Embedding": "embedding.pullback",
     "FullBarycenters": "transport.barycenters",
-    "GINNImputer": "estimators.imputer",
+    "GINNImputer": "tables.imputer",
     "Potentials": "transport.potentials",
-    "WGNNClassifier": "estimators.classifier",
-    "WGNNCompleter": "estimators.completer",
+    "WGNNClassifier": "nodes.classifier",
+    "WGNNCompleter": "ratings.completer",
     "as_graph": "graph.construct",
-    "embed": "estimators.embedder",
-    "fill_attributes": "estimators.filler",
-    "fill_histograms": "estimators.histograms",
+    "embed": "nodes.embed",
+    "fill_attributes": "nodes.filling.attributes",
+    "fill_histograms": "nodes.filling.histograms",
     "grid_cost": "transport.costs",
     "hide_attributes": "datasets.synthetic",
     "line_cost": "transport.costs",

@@ -11,12 +11,12 @@ import numpy as np
 import optax
 
 import wgnn_jax as wg
-from wgnn_jax.estimators.attributes import read_attributes
+from wgnn_jax.nodes.attributes import read_attributes
 from wgnn_jax.estimators.heads import PaperHead
-from wgnn_jax.estimators.labels import read_labels
+from wgnn_jax.nodes.labels import read_labels
 from wgnn_jax.estimators.presets import embedding_settings, head_settings
 from wgnn_jax.graph.means import diffusion
-from wgnn_jax.tasks.training import train
+from wgnn_jax.learning.training import train
 
 RANK = 64
 

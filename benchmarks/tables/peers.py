@@ -11,7 +11,7 @@ from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
 
-from wgnn_jax.estimators.columns import ColumnEncoder
+from wgnn_jax.columns.encoder import ColumnEncoder
 
 # Added to category codes, which tells the forest that its target is one.
 _CODES_FROM = 1000

@@ -20,7 +20,7 @@ import wgnn_jax as wg
 from benchmarks.records import RESULTS, Records, markdown
 from benchmarks.tables import data
 from benchmarks.tables.peers import PEERS
-from wgnn_jax.estimators.columns import ColumnEncoder
+from wgnn_jax.columns.encoder import ColumnEncoder
 
 
 def ginn(table: pd.DataFrame, seed: int, **settings: Any) -> pd.DataFrame:

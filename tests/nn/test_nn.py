@@ -9,7 +9,7 @@ from ott.geometry.grid import Grid
 from reference import l1, random_graph, random_histograms
 
 import wgnn_jax as wg
-from wgnn_jax.tasks.training import train
+from wgnn_jax.learning.training import train
 
 KEY = jax.random.key(0)
 

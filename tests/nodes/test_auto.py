@@ -11,7 +11,7 @@ from scipy.special import softmax
 import wgnn_jax as wg
 from wgnn_jax.embedding.depths import one_step_hop, scaled_cost
 from wgnn_jax.estimators import heads
-from wgnn_jax.estimators.trust import Trial
+from wgnn_jax.nodes.evaluation import Trial
 from wgnn_jax.graph.means import diffusion
 
 N = 1200

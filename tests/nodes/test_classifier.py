@@ -11,9 +11,9 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import wgnn_jax as wg
-from wgnn_jax.estimators.attributes import read_attributes
+from wgnn_jax.nodes.attributes import read_attributes
 from wgnn_jax.estimators.presets import embedding_settings
-from wgnn_jax.tasks.training import train
+from wgnn_jax.learning.training import train
 
 N = 90
 QUICK = {"rank": 8, "layers": 2, "hops": 1, "weight_decay": (0.0, 1e-3), "patience": 30}

@@ -19,9 +19,9 @@ import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.graph.similarity import nearest
 from wgnn_jax.tasks import adversarial
-from wgnn_jax.tasks.gaussian import Gaussian
+from wgnn_jax.tables.gaussian import Gaussian
 from wgnn_jax.tasks.settings import ImputationSettings
-from wgnn_jax.tasks.training import train
+from wgnn_jax.learning.training import train
 
 N = 300
 KEY = jax.random.key(0)

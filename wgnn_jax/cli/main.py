@@ -79,15 +79,15 @@ def impute(flags: Flags) -> None:
 )
 def predict(flags: Flags) -> None:
     """Apply a saved model, with the input and output flags of the command that fitted it."""
-    import wgnn_jax as wg
     from wgnn_jax.cli import nodes, ratings, tables
+    from wgnn_jax.io.models import read_model
 
-    model = wg.load(flags.model)
+    model, notes = read_model(flags.model)
     # Forgetting --missing or --weight here would misread the files without a sign.
-    for name, value in getattr(model, "flags_", {}).items():
+    for name, value in notes.flags.items():
         setattr(flags, name, getattr(flags, name) or value)
     job = {"WGNNClassifier": nodes, "WGNNCompleter": ratings, "GINNImputer": tables}
-    job[type(model).__name__].predict(flags, model)
+    job[type(model).__name__].predict(flags, model, notes)
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -1,7 +1,9 @@
 """The commands on graphs: demo, classify and embed."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
+import jraph
 import numpy as np
 import pandas as pd
 
@@ -10,6 +12,7 @@ from wgnn_jax.cli.flags import EDGES, Flags, pick, refuse
 from wgnn_jax.cli.progress import progress_bars
 from wgnn_jax.cli.run import Run
 from wgnn_jax.io.graph_files import EdgeFlags, link_nodes, on_nodes
+from wgnn_jax.io.models import CommandNotes
 from wgnn_jax.io.tables import read_table
 
 _SETTINGS = "preset rank layers hops fill"
@@ -17,13 +20,14 @@ _REMEMBERED = "id source target weight combine directed missing"
 
 
 class _Data(NamedTuple):
-    graph: Any
-    x: Any
+    graph: jraph.GraphsTuple
+    x: np.ndarray | pd.DataFrame
     ids: pd.Index
-    y: Any = None
-    train_mask: Any = None
-    val_mask: Any = None
-    test_mask: Any = None
+    y: np.ndarray  # None where the label is unknown
+    # Only a public data set has these.
+    train_mask: np.ndarray | None = None
+    val_mask: np.ndarray | None = None
+    test_mask: np.ndarray | None = None
 
 
 def demo(flags: Flags) -> None:
@@ -38,7 +42,7 @@ def demo(flags: Flags) -> None:
     baseline = make_pipeline(SimpleImputer(), LogisticRegression(max_iter=1000))
     baseline.fit(data.x[data.train_mask], data.y[data.train_mask].astype(int))
     ours, theirs = (_accuracy(data, y) for y in (model.predict(), baseline.predict(data.x)))
-    run.say(f"Test accuracy on {data.test_mask.sum():,} nodes:")
+    run.say(f"Test accuracy on {len(data.y[data.test_mask]):,} nodes:")
     run.say(f"  {ours:.1%}  WGNN", test_accuracy=ours)
     run.say(f"  {theirs:.1%}  logistic regression on mean-filled attributes", baseline=theirs)
     run.finish(model, lambda plots: _sections(plots, data, model))
@@ -51,18 +55,18 @@ def classify(flags: Flags) -> None:
     run = Run("Node classification", flags)
     data = _load(run)
     model = _fit(run, data)
-    model.label_name_, model.flags_ = flags.label, pick(flags, _REMEMBERED)
+    run.notes = CommandNotes(flags=pick(flags, _REMEMBERED), label=flags.label)
     _write_predictions(run, data, model.classes_, model.predict_proba())
     run.finish(model, lambda plots: _sections(plots, data, model))
 
 
-def predict(flags: Flags, model: Any) -> None:
+def predict(flags: Flags, model: "wg.WGNNClassifier", notes: CommandNotes) -> None:
     """The label column of the fit, if the nodes have it, gives the labels that are known."""
     refuse(flags, "file pairs top", "is not for a classifier, which takes --edges and --nodes")
     if flags.output is None and flags.dataset is None:
         raise ValueError("Pass --output FILE.")
     run = Run("Node classification", flags)
-    data = _load(run, model)
+    data = _load(run, model, notes.label)
     known = data.y if data.train_mask is None else np.where(data.train_mask, data.y, np.nan)
     _write_predictions(run, data, model.classes_, model.predict_proba(data.graph, data.x, known))
     run.finish()
@@ -74,17 +78,19 @@ def embed(flags: Flags) -> None:
     run = Run("Node embedding", flags)
     data = _load(run)
     with progress_bars() as progress:
-        settings: Any = pick(flags, _SETTINGS) | {"random_state": flags.seed, "progress": progress}
+        settings = pick(flags, _SETTINGS) | {"random_state": flags.seed, "progress": progress}
         coordinates = np.asarray(wg.embed(data.graph, data.x, **settings).coordinates)
     table = pd.DataFrame(coordinates, data.ids).add_prefix("z").reset_index(allow_duplicates=True)
     run.write(table, ("coordinates", 1))
     run.finish(None, lambda plots: [plots.holes(data.x), plots.embedding(coordinates)])
 
 
-def _load(run: Run, model: Any = None) -> _Data:
+def _load(
+    run: Run, model: "wg.WGNNClassifier | None" = None, fitted_label: str | None = None
+) -> _Data:
     flags = run.flags
     if flags.dataset is None:
-        data = _read_files(run, model)
+        data = _read_files(run, model, fitted_label)
     else:
         name = flags.dataset
         graph, x, y, *masks = (
@@ -103,17 +109,17 @@ def _load(run: Run, model: Any = None) -> _Data:
     return data
 
 
-def _read_files(run: Run, model: Any) -> _Data:
+def _read_files(run: Run, model: "wg.WGNNClassifier | None", fitted_label: str | None) -> _Data:
     flags = run.flags
     if flags.edges is None or flags.nodes is None:
         raise ValueError("Pass --edges and --nodes, or --dataset.")
     table = read_table(flags.nodes, "node", run.reading)
     id, graph, ids = link_nodes(table, flags.id, flags.edges, EdgeFlags(**pick(flags, EDGES)))
-    if flags.label is None and getattr(model, "label_name_", None) in table.cells.columns:
-        flags.label = model.label_name_
+    if flags.label is None and fitted_label in table.cells.columns:
+        flags.label = fitted_label
     if flags.label == id:
         raise ValueError(f"--label {id} is the id column. Name the ids with --id.")
-    y, left_out = None, [id, *(flags.ignore or ())]
+    y, left_out = np.full(len(ids), None), [id, *(flags.ignore or ())]
     if flags.label is not None:
         classes = () if model is None else model.classes_
         y = on_nodes(table.categories(flags.label, "--label", classes), ids).to_numpy(object)
@@ -127,7 +133,7 @@ def _read_files(run: Run, model: Any) -> _Data:
     return _Data(graph, on_nodes(x, ids), ids.rename(id or "id"), y)
 
 
-def _fit(run: Run, data: _Data) -> Any:
+def _fit(run: Run, data: _Data) -> "wg.WGNNClassifier":
     model = wg.WGNNClassifier(
         random_state=run.flags.seed, estimate=True, **pick(run.flags, _SETTINGS)
     )
@@ -152,7 +158,9 @@ def _accuracy(data: _Data, predicted: np.ndarray) -> float:
     return float(np.mean(predicted[data.test_mask] == data.y[data.test_mask]))
 
 
-def _write_predictions(run: Run, data: _Data, classes: Any, probabilities: np.ndarray) -> None:
+def _write_predictions(
+    run: Run, data: _Data, classes: np.ndarray, probabilities: np.ndarray
+) -> None:
     predicted = classes[probabilities.argmax(axis=1)]
     if data.test_mask is not None:
         accuracy, count = _accuracy(data, predicted), data.test_mask.sum()
@@ -163,7 +171,7 @@ def _write_predictions(run: Run, data: _Data, classes: Any, probabilities: np.nd
     run.write(pd.concat([text, numbers], axis=1), ("probabilities", 2))
 
 
-def _sections(plots: Any, data: _Data, model: Any) -> list[Any]:
+def _sections(plots: ModuleType, data: _Data, model: "wg.WGNNClassifier") -> list:
     measure = "error" if model.preset == "paper" else "log loss"
     return [
         plots.holes(data.x),

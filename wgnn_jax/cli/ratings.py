@@ -1,7 +1,8 @@
 """The command `complete`."""
 
-from typing import Any
+from collections.abc import Sequence
 
+import jraph
 import numpy as np
 import pandas as pd
 
@@ -9,10 +10,11 @@ import wgnn_jax as wg
 from wgnn_jax.cli.flags import EDGES, HIDING, NODES, Flags, pick, refuse
 from wgnn_jax.cli.progress import progress_bars
 from wgnn_jax.cli.run import Run
-from wgnn_jax.estimators.completer import means_baseline
 from wgnn_jax.graph.construct import count_nodes
 from wgnn_jax.io.graph_files import EdgeFlags, as_text, read_edges
+from wgnn_jax.io.models import CommandNotes
 from wgnn_jax.io.rating_files import Pairs, RatingColumns, read_pairs_file, read_ratings_file
+from wgnn_jax.ratings.evaluation import means_baseline, rmse
 
 _SIDES = ("user", "item")
 
@@ -33,10 +35,10 @@ def complete(flags: Flags) -> None:
     sizes = {"ratings": len(train[2]), "users": len(ids[0]), "items": len(ids[1])}
     run.say(", ".join(f"{size:,} {name}" for name, size in sizes.items()), **sizes)
 
-    model: Any = wg.WGNNCompleter(random_state=flags.seed, **pick(flags, "preset rank layers hops"))
+    model = wg.WGNNCompleter(random_state=flags.seed, **pick(flags, "preset rank layers hops"))
     with progress_bars() as progress:
-        model.fit(*train, *graphs, progress=progress)
-    model.ids_ = [(side.name, side.tolist()) for side in ids]
+        model.fit(*train, user_graph=graphs[0], item_graph=graphs[1], progress=progress)
+    run.notes = CommandNotes(ids=[(side.name, side.tolist()) for side in ids])
     run.figures["repeats"] = model.repeats_
     if model.repeats_:
         run.say(
@@ -59,26 +61,26 @@ def complete(flags: Flags) -> None:
     )
 
 
-def predict(flags: Flags, model: Any) -> None:
+def predict(flags: Flags, model: "wg.WGNNCompleter", notes: CommandNotes) -> None:
     refuse(
         flags, f"file label {NODES} {HIDING}", "is not for a model of ratings, which takes --pairs"
     )
     if flags.output is None:
         raise ValueError("Pass --output FILE.")
     run, ids = Run("Ratings", flags), _positions_as_ids(model.rated_.shape)
-    if hasattr(model, "ids_"):
-        ids = [pd.Index(names, object, name=column) for column, names in model.ids_]
+    if notes.ids is not None:
+        ids = [pd.Index(names, object, name=column) for column, names in notes.ids]
     _write(run, model, ids, None if flags.pairs is None else read_pairs_file(flags.pairs, ids))
     run.finish()
 
 
-def _read_files(run: Run) -> tuple[tuple, list[Any], list[pd.Index]]:
+def _read_files(run: Run) -> tuple[tuple, list[jraph.GraphsTuple | None], list[pd.Index]]:
     flags = run.flags
     if flags.file is None:
         raise ValueError("Pass a file of ratings, or --dataset.")
     columns = RatingColumns(flags.user, flags.item, flags.rating)
     (positions, ids), ratings = read_ratings_file(flags.file, columns, run.reading)
-    graphs: list[Any] = [None, None]
+    graphs: list[jraph.GraphsTuple | None] = [None, None]
     for i, path in enumerate((flags.user_graph, flags.item_graph)):
         if path is not None:
             owner, options = f"the {_SIDES[i]}s of {flags.file}", EdgeFlags(**pick(flags, EDGES))
@@ -86,12 +88,12 @@ def _read_files(run: Run) -> tuple[tuple, list[Any], list[pd.Index]]:
     return (*positions, ratings), graphs, ids
 
 
-def _positions_as_ids(sizes: Any) -> list[pd.Index]:
+def _positions_as_ids(sizes: Sequence[int]) -> list[pd.Index]:
     return [as_text(pd.RangeIndex(n, name=side)) for n, side in zip(sizes, _SIDES, strict=True)]
 
 
 def _compare(run: Run, name: str, truth: np.ndarray, *predictions: np.ndarray) -> None:
-    ours, means = (np.sqrt(np.mean((predicted - truth) ** 2)) for predicted in predictions)
+    ours, means = (rmse(predicted, truth) for predicted in predictions)
     key = name.lower().replace("-", "_")
     run.say(
         f"{name} RMSE: {ours:.4f} on {len(truth):,} ratings; user and item means get {means:.4f}",
@@ -99,7 +101,7 @@ def _compare(run: Run, name: str, truth: np.ndarray, *predictions: np.ndarray) -
     )
 
 
-def _write(run: Run, model: Any, ids: list[pd.Index], pairs: Pairs | None) -> None:
+def _write(run: Run, model: "wg.WGNNCompleter", ids: list[pd.Index], pairs: Pairs | None) -> None:
     if run.flags.output is None:
         return
     if pairs is None:

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
-import wgnn_jax as wg
 from wgnn_jax.cli.flags import Flags, pick
+from wgnn_jax.io.models import CommandNotes, write_model
 from wgnn_jax.io.output import FORMATS, check_output, write_table
 from wgnn_jax.io.tables import Reading
 
@@ -19,11 +20,10 @@ class Run:
     def __init__(self, title: str, flags: Flags, formats: Iterable[str] = FORMATS) -> None:
         self.title, self.flags = title, flags
         self.lines: list[str] = []
-        self.figures: dict[str, Any] = {}
-        taken, suffixes = (
-            list(pick(flags, _INPUTS).values()),
-            {"output": formats, "report": [".html"]},
-        )
+        self.figures: dict[str, object] = {}
+        self.notes = CommandNotes()  # They are saved with the model.
+        taken = list(pick(flags, _INPUTS).values())
+        suffixes = {"output": formats, "report": [".html"]}
         for name, path in pick(flags, "output save report").items():
             check_output(f"--{name}", path, taken, suffixes.get(name, ()))
             taken.append(path)
@@ -32,7 +32,7 @@ class Run:
     def reading(self) -> Reading:
         return Reading(**pick(self.flags, "header missing decimal skip"))
 
-    def say(self, line: str, **figures: Any) -> None:
+    def say(self, line: str, **figures: object) -> None:
         self.lines.append(line)
         self.figures |= figures
         if not self.flags.json:
@@ -43,10 +43,14 @@ class Run:
             write_table(self.flags.output, table, matrix)
             self.say(f"Wrote {len(table):,} rows to {self.flags.output}")
 
-    def finish(self, model: Any = None, sections: Callable[[Any], list[Any]] | None = None) -> None:
+    def finish(
+        self,
+        model: BaseEstimator | None = None,
+        sections: Callable[[ModuleType], list] | None = None,
+    ) -> None:
         """`sections` makes the report's, from the module `plots`, which is slow to import."""
         if self.flags.save is not None:
-            wg.save(model, self.flags.save)
+            write_model(self.flags.save, model, self.notes)
             self.say(f"Saved the model to {self.flags.save}")
         if self.flags.report is not None and sections is not None:
             from wgnn_jax.cli import plots, report
@@ -58,7 +62,7 @@ class Run:
             print(json.dumps(_plain(self.figures), indent=2))
 
 
-def _plain(x: Any) -> Any:
+def _plain(x: object) -> object:
     if isinstance(x, dict):
         return {str(key): _plain(value) for key, value in x.items()}
     x = x.item() if isinstance(x, np.generic) else x

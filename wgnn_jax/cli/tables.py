@@ -1,7 +1,8 @@
 """The command `impute`."""
 
-from typing import Any
+from collections.abc import Hashable
 
+import jraph
 import numpy as np
 import pandas as pd
 
@@ -9,13 +10,14 @@ import wgnn_jax as wg
 from wgnn_jax.cli.flags import EDGES, HIDING, Flags, pick, refuse
 from wgnn_jax.cli.progress import progress_bars
 from wgnn_jax.cli.run import Run
-from wgnn_jax.estimators.columns import ColumnEncoder
-from wgnn_jax.estimators.filler import fill_table
-from wgnn_jax.estimators.held_cells import choose_held, held_cells, summarise
-from wgnn_jax.estimators.progress import ignore
+from wgnn_jax.columns.encoder import ColumnEncoder
 from wgnn_jax.io.graph_files import EdgeFlags, link_nodes, on_nodes
+from wgnn_jax.io.models import CommandNotes
 from wgnn_jax.io.patching import output_formats, write_filled
 from wgnn_jax.io.tables import Table, read_table
+from wgnn_jax.learning.progress import ignore
+from wgnn_jax.nodes.filling.attributes import fill_table
+from wgnn_jax.tables.held_cells import choose_held, held_cells, summarise
 
 _LISTED_COLUMNS = 60
 
@@ -32,10 +34,10 @@ def impute(flags: Flags) -> None:
     left_out = [*(flags.ignore or ()), *pick(flags, "id").values()]
     holed = table.typed(left_out, flags.categorical or (), flags.numerical or ())
     kinds = dict.fromkeys(flags.numerical or (), "numerical")
-    model: Any = None
+    model = None
     if flags.edges is None:
         model = wg.GINNImputer(flags.preset, flags.seed, kinds=kinds)
-        model.flags_ = pick(flags, "missing")
+        run.notes = CommandNotes(flags=pick(flags, "missing"))
         with progress_bars() as progress:
             filled, summary = model.fit(holed, progress=progress).transform(holed), model.summary_
     else:
@@ -54,7 +56,7 @@ def impute(flags: Flags) -> None:
     )
 
 
-def predict(flags: Flags, model: Any) -> None:
+def predict(flags: Flags, model: "wg.GINNImputer", notes: CommandNotes) -> None:
     refuse(
         flags, f"edges nodes label pairs top {HIDING}", "is not for an imputer, which takes a table"
     )
@@ -80,7 +82,7 @@ def _start(flags: Flags) -> tuple[Run, Table]:
 
 
 def _along_graph(
-    graph: Any, holed: pd.DataFrame, kinds: dict[str, str], seed: int
+    graph: jraph.GraphsTuple, holed: pd.DataFrame, kinds: dict[Hashable, str], seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The filled table; and its summary, from another fill with some cells held out."""
     encoder = ColumnEncoder.fit(holed, kinds)

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 
 from wgnn_jax.arrays import matmul, namespace
+from wgnn_jax.embedding.layers import Hop
 from wgnn_jax.graph.means import Diffusion, running_sums
 from wgnn_jax.graph.sparse import SparseMatrix
 
@@ -45,7 +46,7 @@ def unit_rows(x: Array, power: float = 1.0) -> Array:
 
 
 @jax.jit(static_argnames="depths")
-def at_depths(hop: jax.tree_util.Partial, u: Array, depths: tuple[int, ...]) -> Array:
+def at_depths(hop: Hop, u: Array, depths: tuple[int, ...]) -> Array:
     """`[depths, nodes, k]`, rows of unit length, from the factors `u`, whose entries are below 2.
 
     A row becomes a histogram by a softmax with one more bin, fixed at zero, which makes it
@@ -62,7 +63,8 @@ def at_depths(hop: jax.tree_util.Partial, u: Array, depths: tuple[int, ...]) -> 
     return running_sums(with_reference, u, depths, direction)
 
 
-def one_step_hop(graph: Diffusion, cost: np.ndarray, epsilon: float) -> jax.tree_util.Partial:
+def one_step_hop(graph: Diffusion, cost: np.ndarray, epsilon: float) -> Hop:
+    """The hop that takes one barycenter step, by its closed form."""
     kernel = np.exp(-cost / epsilon)
     # Entries this small change nothing, and their products would be slow subnormals.
     return jax.tree_util.Partial(first_step, graph.means, np.where(kernel > 1e-12, kernel, 0))

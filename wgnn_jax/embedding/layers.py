@@ -1,27 +1,47 @@
 """The Wasserstein layers of Algorithm 2 (Chen et al. 2021)."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
 from wgnn_jax.embedding.orthogonal import orthogonalize
-from wgnn_jax.graph.segments import Graph, mesh_of, neighborhoods
+from wgnn_jax.graph.segments import Graph, Segments, mesh_of, neighborhoods
+from wgnn_jax.graph.shards import Shards
 from wgnn_jax.transport.barycenters import read_method, warn_if_missed
 from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 from wgnn_jax.transport.solver import Inputs, Method, solve
 
+# Section 4.2.1 gives each barycenter this many plain steps, at this absolute ε.
+PAPER_EPSILON = 0.01
+PAPER_STEPS = 100
+
+# One round of aggregation: from `[nodes, bins]` logits to the logs of the neighbour barycenters.
+Hop: TypeAlias = jax.tree_util.Partial
+Rows = TypeVar("Rows", Array, np.ndarray)
 State = TypeVar("State")
 
 
 def to_histograms(u: ArrayLike) -> Array:
-    """Each row of `u` as a histogram over its columns: a softmax."""
+    """Turn each row of `u` into a histogram over its columns, by a softmax.
+
+    Args:
+        u: `[..., bins]`, any real numbers.
+
+    Returns:
+        An array of the same shape, whose rows are positive and sum to 1.
+
+    Example:
+        >>> [round(mass, 2) for mass in to_histograms([0.0, 1.0]).tolist()]
+        [0.27, 0.73]
+    """
     return jax.nn.softmax(as_float(u), axis=-1)
 
 
@@ -32,8 +52,8 @@ def wasserstein_layers(
     layers: int = 14,
     hops: int = 2,
     *,
-    epsilon: ArrayLike | None = 0.01,
-    max_iterations: int = 100,
+    epsilon: ArrayLike | None = PAPER_EPSILON,
+    max_iterations: int = PAPER_STEPS,
     tolerance: ArrayLike = 0.0,
     debiased: bool = False,
     edge_weights: ArrayLike | None = None,
@@ -41,13 +61,33 @@ def wasserstein_layers(
     max_degree: int | None = None,
     mesh: Mesh | None = None,
 ) -> Array:
-    """The mean of the layers' outputs, `[nodes, k]`, from the factors `u`, `[nodes, k]`.
+    """Aggregate the nodes' factors over the graph, as Algorithm 2 of Chen et al. (2021) does.
 
-    A layer turns rows into histograms, replaces each by its neighbourhood's barycenter `hops`
-    times, takes logarithms and orthogonalises the columns. One compiled hop serves them all.
+    A layer turns each row into a histogram, replaces it by its neighbourhood's barycenter `hops`
+    times, takes logarithms and orthogonalises the columns. The defaults are the paper's.
 
-    The defaults are the paper's, whose ε is absolute. The keyword arguments are those of
-    `neighbor_barycenters`.
+    Args:
+        graph: A `jraph.GraphsTuple`, or a graph from `shard_graph`.
+        u: `[nodes, k]`, such as the left factors from `truncated_svd`.
+        cost: `[k, k]`, the cost of moving mass between factors, such as `spectral_cost` gives.
+        layers: The number of layers, which the paper calls L.
+        hops: The barycenters taken in each layer, which the paper calls h.
+        epsilon: The entropic regularisation, in the cost's unit.
+        max_iterations, tolerance, debiased, edge_weights, self_weight, max_degree, mesh: As for
+            `neighbor_barycenters`.
+
+    Returns:
+        `[nodes, k]`: the mean of the layers' outputs.
+
+    Raises:
+        ValueError: If `u` is not a finite matrix, or its shape disagrees with the graph or cost.
+
+    Example:
+        >>> import wgnn_jax as wg
+        >>> path = wg.make_graph([0, 1, 2], [1, 2, 3])
+        >>> u = [[1.0, 0.0], [0.5, 0.0], [0.0, 0.5], [0.0, 1.0]]
+        >>> wasserstein_layers(path, u, wg.line_cost(2), layers=2, max_iterations=1).shape
+        (4, 2)
     """
     u = as_float(u)
     if u.ndim != 2:
@@ -56,14 +96,27 @@ def wasserstein_layers(
     layers, hops = check_count("layers", layers), check_count("hops", hops)
     options = epsilon, max_iterations, tolerance, debiased, edge_weights, self_weight, max_degree
     hop = barycenter_hop(graph, u.shape, cost, *options, mesh)
+    on_mesh = partial(orthogonalize, mesh=mesh or mesh_of(graph))
+    return run_layers(hop, u, layers, hops, on_mesh, jnp.add, jnp.zeros_like(u)) / layers
+
+
+def run_layers(
+    hop: Hop,
+    u: Rows,
+    layers: int,
+    hops: int,
+    orthogonalized: Callable[[Rows], Rows],
+    collect: Callable[[Rows, Rows], Rows],
+    collected: Rows,
+) -> Rows:
+    """Algorithm 2's loop. Each layer's output joins the others by `collect(collected, output)`."""
     traced = is_traced(u, hop)
 
-    def layer(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        u, total = state
-        u = orthogonalize(repeat(hop, u, hops, traced), mesh=mesh or mesh_of(graph))
-        return u, total + u
+    def layer(state: tuple[Rows, Rows]) -> tuple[Rows, Rows]:
+        u = orthogonalized(_repeat(hop, state[0], hops, traced))
+        return u, collect(state[1], u)
 
-    return repeat(layer, (u, jnp.zeros_like(u)), layers, traced)[1] / layers
+    return _repeat(layer, (u, collected), layers, traced)[1]
 
 
 def barycenter_hop(
@@ -75,8 +128,8 @@ def barycenter_hop(
     tolerance: ArrayLike,
     debiased: bool = False,
     *weighting: Any,
-) -> jax.tree_util.Partial:
-    """A function from logits of `shape` to the logs of their softmaxes' neighbour barycenters."""
+) -> Hop:
+    """The hop for logits of `shape`. `weighting` holds the rest of `neighborhoods`' arguments."""
     ground = read_cost(cost, epsilon, shape[1])
     if ground.shape[1] != shape[1]:
         raise ValueError(f"cost must be square to be used hop after hop, got {ground.shape}.")
@@ -87,15 +140,21 @@ def barycenter_hop(
 
 @cache
 def _hop_by(method: Method) -> Callable[..., Array]:
-    def hop(segments: Any, weights: Any, ground: GroundCost, tolerance: Any, u: Array) -> Array:
+    def hop(
+        segments: Segments | Shards,
+        weights: Array | None,
+        ground: GroundCost,
+        tolerance: ArrayLike,
+        u: Array,
+    ) -> Array:
         solved = solve(Inputs(to_histograms(u), weights, ground, tolerance), segments, method)
-        warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=6)
+        warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=7)
         return solved.log_b
 
     return hop
 
 
-def repeat(function: Callable[[Any], Any], state: State, times: int, traced: bool) -> State:
+def _repeat(function: Callable[[State], State], state: State, times: int, traced: bool) -> State:
     """A compiled loop when tracing; else a Python one, which can warn of a missed tolerance."""
     if traced:
         return jax.lax.scan(lambda state, _: (function(state), None), state, length=times)[0]

@@ -21,6 +21,7 @@ from wgnn_jax.graph.segments import (
 )
 
 Combine = Literal["sum", "mean", "max", "min"]
+GraphLike = object
 
 # Edges and the nodes' own entries are indexed together, in 32 bits.
 MAX_ENTRIES = 2**31 - 1

@@ -1,90 +1,133 @@
-"""Saved models: one safetensors file of arrays and JSON. Loading one runs no code from it."""
+"""Saved models: one safetensors file of arrays and JSON. Loading one runs no code from it.
+
+docs/architecture.md describes the format, and how to change it.
+"""
 
 import dataclasses
-import datetime
-import decimal
-import importlib
+import hashlib
+import inspect
 import json
 import os
-from collections.abc import Mapping
+import pkgutil
+import weakref
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
 
-import jax
 import numpy as np
-import pandas as pd
 import safetensors.numpy
-import scipy.sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from wgnn_jax.io import format_1
 from wgnn_jax.io.output import replacing
+from wgnn_jax.io.trees import Arrays, Tree, build, from_json, to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-# The only classes that a file can name. Their names and fields are part of the format.
-_HOMES = {
-    name: module
-    for module, names in {
-        "embedding.pullback": "Embedding",
-        "estimators.attributes": "Missingness Schema",
-        "estimators.auto_embedder": "AutoEmbedder Centre",
-        "estimators.auto_imputation": "AutoImputation",
-        "estimators.classifier": "WGNNClassifier",
-        "estimators.columns": "Column ColumnEncoder",
-        "estimators.completer": "HeldOut WGNNCompleter",
-        "estimators.heads": "AutoHead PaperHead",
-        "estimators.held_cells": "HeldCells",
-        "estimators.imputer": "GINNImputer",
-        "estimators.paper_embedder": "PaperEmbedder",
-        "estimators.paper_imputation": "PaperImputation",
-        "estimators.presets": "EmbeddingSettings",
-        "estimators.scaling": "ColumnScaler",
-        "estimators.trust": "Trial",
-        "tasks.classification": "Network",
-        "tasks.denoising": "Denoiser Layout",
-        "tasks.ensemble": "Classifiers Ensemble Mixtures",
-        "tasks.factorisation": "Factorisation Rows",
-        "tasks.gaussian": "Gaussian",
-        "tasks.imputation": "Anchors",
-        "tasks.mixing": "Mixture",
-        "tasks.settings": "HeadSettings ImputationSettings",
-        "tasks.views": "Linear",
-    }.items()
-    for name in names.split()
-}
-# Labels, categories and column names that JSON lacks, kept as the text that each prints as.
-_SCALARS: dict[str, tuple[type, Any]] = {
-    "timestamp": (datetime.datetime, pd.Timestamp),
-    "date": (datetime.date, datetime.date.fromisoformat),
-    "time": (datetime.time, datetime.time.fromisoformat),
-    "duration": (datetime.timedelta, pd.Timedelta),
-    "decimal": (decimal.Decimal, decimal.Decimal),
+# The format's name for each kind of model, and where its class is. Each is imported when needed.
+_KINDS = {
+    "classifier": "wgnn_jax.nodes.classifier:WGNNClassifier",
+    "completer": "wgnn_jax.ratings.completer:WGNNCompleter",
+    "imputer": "wgnn_jax.tables.imputer:GINNImputer",
 }
 
 
-def save(model: Any, path: str | os.PathLike) -> None:
-    """Write a fitted `WGNNClassifier`, `WGNNCompleter` or `GINNImputer`, whole or not at all."""
-    if not isinstance(model, BaseEstimator) or type(model).__name__ not in _HOMES:
-        raise TypeError(f"save takes one of this library's estimators, got {type(model).__name__}.")
+@dataclasses.dataclass(frozen=True)
+class CommandNotes:
+    """What a command saves beside its model, so that `wgnn predict` reads files as it did."""
+
+    flags: dict[str, object] = dataclasses.field(default_factory=dict)
+    label: str | None = None  # the column that a classifier was trained on
+    # For a completer's users and then its items: their column's name, and the id at each position.
+    ids: list[tuple[Hashable, list[str]]] | None = None
+
+
+# The notes of each model that `load` gave out, so that saving it again loses nothing. They go with
+# the fit that was loaded, which is known by its learning curve: a new fit makes a new one.
+_loaded: weakref.WeakKeyDictionary[BaseEstimator, tuple[np.ndarray, CommandNotes]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def save(model: BaseEstimator, path: str | os.PathLike) -> None:
+    """Write a fitted model to a file, whole or not at all.
+
+    Args:
+        model: A `WGNNClassifier`, `WGNNCompleter` or `GINNImputer`.
+        path: The file to write, or to replace.
+
+    Raises:
+        TypeError: If `model` is something else, or has a label or category that is not text, a
+            number or a date.
+        NotFittedError: If it has not been fitted.
+
+    Example:
+        >>> import tempfile
+        >>> import wgnn_jax as wg
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> save(wg.WGNNCompleter().fit([0, 1], [0, 0], [4, 2]), f"{folder.name}/model.wgnn")
+        >>> os.listdir(folder.name)
+        ['model.wgnn']
+        >>> folder.cleanup()
+    """
+    _kind_of(model)
     check_is_fitted(model)
-    arrays: dict[str, np.ndarray] = {}
-    tree = json.dumps(_encode(model, arrays)).encode()
-    arrays["json"] = np.frombuffer(tree, np.uint8)
-    with replacing(Path(path)) as draft:
-        draft.write_bytes(safetensors.numpy.save(arrays, {"wgnn-jax": str(FORMAT_VERSION)}))
+    curve, notes = _loaded.get(model, (None, CommandNotes()))
+    write_model(Path(path), model, notes if curve is model.curve_ else CommandNotes())
 
 
-def load(path: str | os.PathLike) -> Any:
-    """The estimator that `save` wrote."""
-    Path(path).open("rb").close()  # For the usual errors of a wrong path.
+def load(path: str | os.PathLike) -> BaseEstimator:
+    """Open a model that `save`, or a command's `--save`, wrote with this or an earlier release.
+
+    Args:
+        path: The file to read.
+
+    Returns:
+        The fitted `WGNNClassifier`, `WGNNCompleter` or `GINNImputer`.
+
+    Raises:
+        ValueError: If the file is damaged, is not a saved model, or is from a newer release.
+        OSError: If it can't be read.
+
+    Example:
+        >>> import tempfile
+        >>> import wgnn_jax as wg
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(wg.WGNNCompleter().fit([0, 1], [0, 0], [4, 2]), f"{folder}/model.wgnn")
+        ...     load(f"{folder}/model.wgnn").scale_
+        (2.0, 4.0)
+    """
+    model, notes = read_model(Path(path))
+    _loaded[model] = model.curve_, notes
+    return model
+
+
+def write_model(path: Path, model: BaseEstimator, notes: CommandNotes) -> None:
+    learned = [name for name in inspect.get_annotations(type(model)) if hasattr(model, name)]
+    tree = {
+        "kind": _kind_of(model),
+        "arguments": model.get_params(deep=False),
+        "learned": {name.removesuffix("_"): getattr(model, name) for name in learned},
+        "command": notes,
+    }
+    arrays: Arrays = {}
+    text = json.dumps(to_json(tree, arrays))
+    arrays["json"] = np.frombuffer(text.encode(), np.uint8)
+    metadata = {"wgnn-jax": str(FORMAT_VERSION), "sha256": _checksum(arrays)}
+    with replacing(path) as draft:
+        draft.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def read_model(path: Path) -> tuple[BaseEstimator, CommandNotes]:
+    path.open("rb").close()  # For the usual errors of a wrong path.
     try:
         with safetensors.safe_open(path, "np") as file:
-            version = int(file.metadata()["wgnn-jax"])
+            metadata = file.metadata()
+            version = int(metadata["wgnn-jax"])
             if version <= FORMAT_VERSION:
                 arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
-                return _decode(json.loads(arrays["json"].tobytes()), arrays)
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+                return _from_tree(_read_tree(version, metadata, arrays))
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError) as error:
         raise ValueError(
             f"{path} is cut off or damaged, or is not a saved wgnn-jax model."
         ) from error
@@ -94,67 +137,33 @@ def load(path: str | os.PathLike) -> Any:
     )
 
 
-def _encode(x: Any, arrays: dict[str, np.ndarray]) -> Any:
-    """A JSON scalar, or a list of a tag and what it needs."""
-
-    def each(items: Any) -> list[Any]:
-        return [_encode(item, arrays) for item in items]
-
-    if isinstance(x, np.generic):
-        x = x.item()
-    if x is None or isinstance(x, bool | int | float | str):
-        return x
-    if isinstance(x, np.ndarray | jax.Array):
-        x = np.asarray(x, order="C")
-        if x.dtype.kind not in "biuf":
-            return ["objects", x.dtype.str, each(x.tolist())]
-        arrays[name := str(len(arrays))] = x
-        return ["array", name]
-    if scipy.sparse.issparse(x):
-        return ["sparse", *each((x.data, x.indices, x.indptr, x.shape))]
-    if (name := type(x).__name__) in _HOMES and type(x).__module__.startswith("wgnn_jax."):
-        if dataclasses.is_dataclass(x):
-            fields = {field.name: getattr(x, field.name) for field in dataclasses.fields(x)}
-        else:
-            fields = vars(x) if isinstance(x, BaseEstimator) else x._asdict()
-        return ["class", name, _encode({k: v for k, v in fields.items() if k[0] != "_"}, arrays)]
-    if isinstance(x, pd.Interval):
-        return ["interval", *each((x.left, x.right, x.closed))]
-    if isinstance(x, Mapping):
-        return ["dict", each(x), each(x.values())]
-    if isinstance(x, list | tuple):
-        return ["list" if isinstance(x, list) else "tuple", each(x)]
-    for tag, (kind, _) in _SCALARS.items():
-        if isinstance(x, kind):
-            return [tag, str(x)]
-    raise TypeError(f"Can't save {x!r}: labels and categories must be text, numbers or dates.")
+def _read_tree(version: int, metadata: dict[str, str], arrays: Arrays) -> Tree:
+    if version == 1:  # It had no checksum.
+        return format_1.migrate(json.loads(arrays["json"].tobytes()), arrays)
+    if version != FORMAT_VERSION or metadata["sha256"] != _checksum(arrays):
+        raise ValueError("The contents don't match their checksum.")
+    return from_json(json.loads(arrays["json"].tobytes()), arrays)
 
 
-def _decode(x: Any, arrays: dict[str, np.ndarray]) -> Any:
-    def each(items: list[Any]) -> list[Any]:
-        return [_decode(item, arrays) for item in items]
+def _from_tree(tree: Tree) -> tuple[BaseEstimator, CommandNotes]:
+    estimator = pkgutil.resolve_name(_KINDS[tree["kind"]])
+    model, types = estimator(**tree["arguments"]), inspect.get_annotations(estimator)
+    for name, value in tree["learned"].items():
+        setattr(model, f"{name}_", build(types[f"{name}_"], value))
+    return model, build(CommandNotes, tree["command"])
 
-    match x:
-        case ["array", name]:
-            return arrays[name]
-        case ["objects", dtype, items]:
-            return np.fromiter(each(items), object).astype(dtype)
-        case ["sparse", *parts, shape]:
-            matrix = scipy.sparse.csr_array(tuple(each(parts)), _decode(shape, arrays))
-            matrix.check_format()
-            return matrix
-        case ["class", name, fields]:
-            kind = getattr(importlib.import_module(f"wgnn_jax.{_HOMES[name]}"), name)
-            if not issubclass(kind, BaseEstimator):
-                return kind(**_decode(fields, arrays))
-            vars(model := kind()).update(_decode(fields, arrays))
-            return model
-        case ["interval", *parts]:
-            return pd.Interval(*each(parts))
-        case ["dict", keys, values]:
-            return dict(zip(each(keys), each(values), strict=True))
-        case ["list" | "tuple" as tag, items]:
-            return each(items) if tag == "list" else tuple(each(items))
-        case [tag, text]:
-            return _SCALARS[tag][1](text)
-    return x
+
+def _kind_of(model: object) -> str:
+    for kind, home in _KINDS.items():
+        if home == f"{type(model).__module__}:{type(model).__name__}":
+            return kind
+    raise TypeError(f"save takes one of this library's estimators, got {type(model).__name__}.")
+
+
+def _checksum(arrays: Arrays) -> str:
+    """Of every array's name, type, shape and bytes. The JSON is one of the arrays."""
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

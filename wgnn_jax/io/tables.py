@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from wgnn_jax.arrays import check_choice
-from wgnn_jax.estimators.columns import ColumnEncoder
+from wgnn_jax.columns.encoder import ColumnEncoder
 from wgnn_jax.io import cells as text
 from wgnn_jax.io.formats import Grid, check_size, text_grid, workbook_grid
 from wgnn_jax.io.headers import has_header, refuse_totals, without_titles

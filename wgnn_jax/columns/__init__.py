@@ -1,0 +1,1 @@
+"""The columns of a DataFrame as numbers, and numbers back into its holes."""

@@ -1,0 +1,51 @@
+"""Telling numbers from categories, and both from ids and free text, which no model can fill."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from wgnn_jax.columns.column import DATES, DURATIONS, Column, as_numbers
+
+KINDS = ("numerical", "categorical", "unmodelled")
+MAX_CATEGORIES = 1000
+
+# Text with more distinct values than this, and than half its rows, is taken for ids.
+_FEW_CATEGORIES = 50
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
+_ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
+_DAY = 86_400.0
+
+
+def describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
+    """The `Column` for these cells. A `kind` of None is inferred."""
+    name, seen = cells.name, cells.dropna()
+    if kind == "unmodelled" or seen.empty:
+        return Column(name, "unmodelled", "no observed value" if seen.empty else "as asked")
+    content = types.infer_dtype(seen)
+    if kind == "numerical" or (kind is None and content in _NUMBERS + DATES + DURATIONS):
+        numbers = as_numbers(seen)
+        steps = (_DAY, 1.0) if content in DATES + DURATIONS else (1.0,)
+        step = next((step for step in steps if not (numbers % step).any()), 0.0)
+        if find_ids and kind is None and step and content in _NUMBERS and _are_ids(cells, numbers):
+            return Column(name, "unmodelled", "ids")
+        limits = float(numbers.min()), float(numbers.max())
+        return Column(name, "numerical", "", (), *limits, step, content)
+    if not all(map(types.is_hashable, seen.head(100))):
+        return Column(name, "unmodelled", "neither numbers nor text")
+    values = sorted(seen.astype(object).unique(), key=str)
+    declared = kind is not None or content == "categorical"
+    unrepeated = len(values) == len(seen) and (len(seen) >= 10 or _ID_NAME.search(str(name)))
+    if not declared and (unrepeated or len(values) > max(_FEW_CATEGORIES, len(seen) / 2)):
+        return Column(name, "unmodelled", "ids or free text")
+    if len(values) > MAX_CATEGORIES:
+        return Column(name, "unmodelled", f"over {MAX_CATEGORIES:,} categories")
+    return Column(name, "categorical", "", tuple(values), 0, len(values) - 1, 1)
+
+
+def _are_ids(cells: pd.Series, numbers: np.ndarray) -> bool:
+    """Whole numbers that never repeat, and are named as ids, too long for floats, or a count."""
+    count = len(numbers) == len(cells) == np.ptp(numbers) + 1 > _FEW_CATEGORIES
+    long = types.is_integer_dtype(cells) and numbers.max() > 2**53
+    return bool(count or long or _ID_NAME.search(str(cells.name))) and cells.dropna().is_unique

@@ -1,1 +1,0 @@
-"""The front doors: validation, column encoding, presets and learned state."""

@@ -1,0 +1,1 @@
+"""What every job learns with: a training loop, held-out data, blend weights and settings."""

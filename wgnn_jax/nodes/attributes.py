@@ -1,0 +1,262 @@
+"""Checking node attributes, finding their holes, and filling those for the SVD."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from numpy.typing import ArrayLike
+from scipy.sparse import csc_array, csr_array
+
+from wgnn_jax.columns.column import Column
+from wgnn_jax.columns.encoder import ColumnEncoder
+from wgnn_jax.columns.kinds import MAX_CATEGORIES
+from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.memory import check_memory
+
+# Squared singular values must fit in float32.
+MAX_MAGNITUDE = 1e15
+_HOLE_BYTES = 30  # The peak memory for each hole that a sparse matrix stores.
+
+# What a caller may pass as attributes. A JAX `BCOO` counts among the sparse matrices.
+Matrix: TypeAlias = ArrayLike | pd.DataFrame | scipy.sparse.sparray | scipy.sparse.spmatrix
+
+
+class Missingness(NamedTuple):
+    kind: Literal["partial", "entire"]  # "entire" if most holes are in nodes with no attributes
+    rate: float  # the share of cells that are holes
+
+
+class Block(NamedTuple):
+    """The observed cells of some columns."""
+
+    columns: slice
+    entries: csc_array  # those that are not zero
+    zeros: np.ndarray  # how many more each column has
+
+    def totals(
+        self, function: Callable[[np.ndarray], np.ndarray], centre: np.ndarray
+    ) -> np.ndarray:
+        """For each column, the sum of `function` of its cells' distances from its `centre`."""
+        sizes = np.diff(self.entries.indptr)
+        terms = function(np.abs(self.entries.data - centre.repeat(sizes)))
+        sums = self.zeros * function(np.abs(centre)).astype(float)
+        sums[sizes > 0] += np.add.reduceat(terms, self.entries.indptr[:-1][sizes > 0], dtype=float)
+        return sums
+
+
+@dataclasses.dataclass(frozen=True)
+class Attributes:
+    """Holes are NaN in `values`, and every cell of a `blank` node: sparse rows then stay empty."""
+
+    values: np.ndarray | csr_array  # [nodes, attributes]
+    blank: np.ndarray  # [nodes]
+    encoder: ColumnEncoder | None = None  # of the DataFrame that the values came from
+
+    @cached_property
+    def holes(self) -> np.ndarray | csr_array:
+        """Booleans, dense or sparse like `values`; the rows of blank nodes may hold anything."""
+        if not scipy.sparse.issparse(self.values):
+            return np.isnan(self.values)
+        return _with_entries(self.values, np.isnan(self.values.data))
+
+    @cached_property
+    def row_holes(self) -> np.ndarray:
+        return np.where(self.blank, self.values.shape[1], self.holes.sum(axis=1))
+
+    @cached_property
+    def column_counts(self) -> np.ndarray:
+        """Of the observed cells."""
+        holes = self.holes[np.flatnonzero(~self.blank)] if self.blank.any() else self.holes
+        return holes.shape[0] - holes.sum(axis=0)
+
+    def missingness(self) -> Missingness:
+        (nodes, columns), holes = self.values.shape, self.row_holes
+        entire = 2 * holes[holes == columns].sum() > holes.sum()
+        return Missingness(
+            "entire" if entire else "partial", float(holes.sum() / (nodes * columns))
+        )
+
+    def column_means(self) -> np.ndarray:
+        """Of the observed cells; zero for a column that has none."""
+        return self._with(0).sum(axis=0, dtype=float) / np.maximum(self.column_counts, 1)
+
+    def filled(self, fill: np.ndarray, centred: bool = False) -> np.ndarray | SparseMatrix:
+        """With `fill[j]` in the holes of column j; if `centred`, less `fill[j]` in every cell."""
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        values = self._with(fill.astype(self.values.dtype))
+        if not scipy.sparse.issparse(values):
+            if centred:
+                values -= fill.astype(values.dtype)
+            return values.astype(dtype, copy=False)
+        values.eliminate_zeros()
+        left, right = self.blank[:, None].astype(dtype) - centred, fill[:, None].astype(dtype)
+        return dataclasses.replace(SparseMatrix.of(values.astype(dtype)), left=left, right=right)
+
+    def dense_columns(self, columns: np.ndarray | slice) -> np.ndarray:
+        """Some columns, with NaN in every hole."""
+        if not scipy.sparse.issparse(self.values):
+            return self.values[:, columns]
+        return np.where(self.blank[:, None], np.nan, self._by_column[:, columns].toarray())
+
+    def blocks(self) -> Iterator[Block]:
+        """All the columns, a few at a time, so that no second copy of a dense array is made."""
+        (nodes, columns), sparse = self.values.shape, scipy.sparse.issparse(self.values)
+        width = columns if sparse else max(8, 2**22 // nodes)
+        for start in range(0, columns, width):
+            block = slice(start, start + width)
+            if sparse:
+                entries = self._with(0).tocsc()
+                entries.eliminate_zeros()
+            else:
+                part = self.values[:, block]
+                places = np.divmod(np.flatnonzero(np.abs(part) > 0), part.shape[1])
+                entries = csc_array((part[places], places), part.shape)
+            yield Block(block, entries, self.column_counts[block] - np.diff(entries.indptr))
+
+    @cached_property
+    def _by_column(self) -> csc_array:
+        return self.values.tocsc()
+
+    def _with(self, fill: np.ndarray | float) -> np.ndarray | csr_array:
+        """`values` with `fill`, which is one number or one for each column, in place of NaN."""
+        if not scipy.sparse.issparse(self.values):
+            return np.where(self.holes, fill, self.values)
+        data = self.values.data
+        fill = fill[self.values.indices] if np.ndim(fill) else fill
+        return _with_entries(self.values, np.where(np.isnan(data), fill, data))
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """The columns that a fit saw, which new nodes must have too."""
+
+    width: int
+    encoder: ColumnEncoder | None
+
+    @classmethod
+    def of(cls, attributes: Attributes) -> "Schema":
+        return cls(attributes.values.shape[1], attributes.encoder)
+
+
+def read_attributes(
+    x: Matrix, num_nodes: int, observed: Matrix | None = None, schema: Schema | None = None
+) -> Attributes:
+    """Check `x`: an array, a DataFrame or a sparse matrix, with a row for each node.
+
+    `observed` is True for each node or cell that is known; the others are holes whatever they hold.
+    With the `schema` of a fit, `x` is encoded as it was then, and may be all holes.
+    """
+    if hasattr(x, "todense") and not scipy.sparse.issparse(x):
+        x = SparseMatrix.of(x).to_scipy()
+    elif not scipy.sparse.issparse(x) and not isinstance(x, pd.DataFrame):
+        x = np.asarray(x)
+    if x.ndim != 2 or x.shape[0] != num_nodes or x.shape[1] == 0:
+        raise ValueError(
+            f"x must have a row for each of the graph's {num_nodes} nodes and at least one column, "
+            f"got shape {x.shape}."
+        )
+    blank, known = read_observed(observed, x.shape)
+    encoder = None if schema is None else schema.encoder
+    if scipy.sparse.issparse(x):
+        values = _sparse(x, blank, known)
+    else:
+        values, encoder = _dense(x, blank, known, encoder, schema is None)
+    if schema is not None and values.shape[1] != schema.width:
+        raise ValueError(f"x has {values.shape[1]} columns, and had {schema.width} in fit.")
+    _check_magnitude(values)
+    attributes = Attributes(values, blank, encoder)
+    if schema is None and (values.shape[1] == 0 or attributes.missingness().rate == 1):
+        raise ValueError("Nothing is observed: every attribute of every node is missing.")
+    return attributes
+
+
+def read_observed(
+    observed: Matrix | None, shape: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The nodes marked as unobserved, and the cells marked as observed if they are marked."""
+    if observed is None:
+        return np.zeros(shape[0], bool), None
+    if scipy.sparse.issparse(observed):
+        job = f"Marking the holes among {shape[0]:,} × {shape[1]:,} cells"
+        advice = "Holes are stored one by one; observed can also mark whole nodes, at no cost."
+        check_memory(_HOLE_BYTES * (shape[0] * shape[1] - observed.nnz), job, advice)
+        observed = observed.toarray()
+    observed = np.asarray(observed)
+    if observed.dtype != bool or observed.shape not in (shape, shape[:1]):
+        raise ValueError(
+            f"observed must be booleans of shape {shape[:1]}, one a node, or {shape}, one a cell; "
+            f"got {observed.dtype} of shape {observed.shape}."
+        )
+    return (~observed, None) if observed.ndim == 1 else (~observed.any(axis=1), observed)
+
+
+def with_holes(
+    x: np.ndarray | pd.DataFrame, blank: np.ndarray, known: np.ndarray | None
+) -> np.ndarray | pd.DataFrame:
+    """An array of floats or a DataFrame, with the holes that `read_observed` found."""
+    keep = ~blank[:, None] if known is None else known
+    if keep.all():
+        return x
+    keep = np.broadcast_to(keep, x.shape)
+    return x.where(keep) if isinstance(x, pd.DataFrame) else np.where(keep, x, np.nan)
+
+
+def _dense(
+    x: np.ndarray | pd.DataFrame,
+    blank: np.ndarray,
+    known: np.ndarray | None,
+    encoder: ColumnEncoder | None,
+    fitting: bool,
+) -> tuple[np.ndarray, ColumnEncoder | None]:
+    if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
+        x = x.astype(np.result_type(x, np.float32), copy=False)
+        return with_holes(x, blank, known), encoder
+    table = with_holes(pd.DataFrame(x), blank, known)
+    if encoder is None:
+        # A column of holes keeps its place, as it does in an array.
+        fitted = ColumnEncoder.fit(table, find_ids=False).columns
+        encoder = ColumnEncoder(
+            tuple(Column(c.name, "numerical") if table[c.name].isna().all() else c for c in fitted)
+        )
+    for column in encoder.columns:
+        if fitting and not column.width:
+            raise ValueError(
+                f"Column {column.name!r} holds {column.note}. Drop it (--ignore {column.name}), or "
+                f"give it the category dtype (--categorical {column.name}), with at most "
+                f"{MAX_CATEGORIES:,} values."
+            )
+    return encoder.one_hot(encoder.read(table)), encoder
+
+
+def _sparse(x: scipy.sparse.sparray, blank: np.ndarray, known: np.ndarray | None) -> csr_array:
+    values = csr_array(x, dtype=float, copy=True)
+    values.sum_duplicates()
+    values.data[np.repeat(blank, np.diff(values.indptr))] = 0
+    values.eliminate_zeros()
+    if known is None:
+        return values
+    holes = csr_array(~known & ~blank[:, None])
+    return values + _with_entries(holes, np.full(holes.nnz, np.nan))
+
+
+def _with_entries(matrix: csr_array, data: np.ndarray) -> csr_array:
+    return csr_array((data, matrix.indices, matrix.indptr), matrix.shape, copy=True)
+
+
+def _check_magnitude(values: np.ndarray | csr_array) -> None:
+    cells = values.data if scipy.sparse.issparse(values) else values
+    extremes = (extreme.reduce(cells, axis=None, initial=0) for extreme in (np.fmax, np.fmin))
+    if max(map(abs, extremes)) > MAX_MAGNITUDE:
+        excessive = abs(values) > MAX_MAGNITUDE
+        row, column = (int(axis[0]) for axis in excessive.nonzero())
+        if np.isinf(values[row, column]):
+            raise ValueError(f"x is infinite at node {row}, column {column}; a hole must be NaN.")
+        raise ValueError(
+            f"x is {values[row, column]:g} at node {row}, column {column}, and the limit is "
+            f"±{MAX_MAGNITUDE:g}. Rescale that column."
+        )

@@ -1,0 +1,4 @@
+"""Filling the holes in a table.
+
+Start at `imputer.py`, then read `auto.py` or `paper.py`. The other files are their steps.
+"""

@@ -1,1 +1,0 @@
-"""Learning tasks as pure functions, on one training loop."""
