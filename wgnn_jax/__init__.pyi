@@ -1,0 +1,39 @@
+# Every public name. lazy_loader reads this file at run time, and needs its imports to be relative.
+# The form `name as name` tells type checkers that the name is exported.
+
+from . import nn as nn
+from .datasets.graphs import Dataset as Dataset
+from .datasets.graphs import load_dataset as load_dataset
+from .datasets.ratings import load_ratings as load_ratings
+from .datasets.synthetic import hide_attributes as hide_attributes
+from .datasets.synthetic import synthetic_graph as synthetic_graph
+from .embedding.layers import to_histograms as to_histograms
+from .embedding.layers import wasserstein_layers as wasserstein_layers
+from .embedding.orthogonal import orthogonalize as orthogonalize
+from .embedding.pullback import Embedding as Embedding
+from .embedding.pullback import pull_back as pull_back
+from .embedding.svd import truncated_svd as truncated_svd
+from .estimators.classifier import WGNNClassifier as WGNNClassifier
+from .estimators.completer import WGNNCompleter as WGNNCompleter
+from .estimators.embedder import embed as embed
+from .estimators.filler import fill_attributes as fill_attributes
+from .estimators.histograms import fill_histograms as fill_histograms
+from .estimators.imputer import GINNImputer as GINNImputer
+from .graph.construct import as_graph as as_graph
+from .graph.construct import make_graph as make_graph
+from .graph.construct import shard_graph as shard_graph
+from .graph.similarity import similarity_graph as similarity_graph
+from .io.graph_files import read_graph as read_graph
+from .io.models import load as load
+from .io.models import save as save
+from .transport.barycenters import Barycenters as Barycenters
+from .transport.barycenters import ConvergenceWarning as ConvergenceWarning
+from .transport.barycenters import FullBarycenters as FullBarycenters
+from .transport.barycenters import neighbor_barycenters as neighbor_barycenters
+from .transport.barycenters import segment_barycenters as segment_barycenters
+from .transport.costs import grid_cost as grid_cost
+from .transport.costs import line_cost as line_cost
+from .transport.costs import spectral_cost as spectral_cost
+from .transport.distances import Distances as Distances
+from .transport.distances import wasserstein_distances as wasserstein_distances
+from .transport.potentials import Potentials as Potentials
