@@ -9,7 +9,7 @@ import pytest
 
 import wgnn_jax as wg
 from wgnn_jax.io.cells import as_typed
-from wgnn_jax.io.output import write_table
+from wgnn_jax.io.output import replacing, write_table
 from wgnn_jax.io.tables import Reading, read_table
 
 NODES = "id,size,colour\n007,1.5,red\n7,,None\nNA,-2,?\n1234567890123456789,NA,red\n"
@@ -200,3 +200,37 @@ def test_written_text_reads_back(tmp_path, suffix, odd):
             ["", "1e-30", "-1", "False", "1999-12-31"],
         ]
     assert (odd not in ("plain", "é")) == ('"' in path.read_text(encoding="utf-8"))
+
+
+def test_replacing_follows_a_link_and_keeps_permissions(tmp_path):
+    target, link, usual = (tmp_path / name for name in ("target", "link", "usual"))
+    link.symlink_to(target)
+    usual.touch()
+    with replacing(link) as draft:
+        draft.write_text("first")
+    assert target.stat().st_mode == usual.stat().st_mode
+    target.chmod(0o640)
+    with replacing(link) as draft:
+        draft.write_text("second")
+    assert link.is_symlink()
+    assert (target.read_text(), target.stat().st_mode & 0o777) == ("second", 0o640)
+
+
+@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
+def test_a_draft_that_fails_to_reach_the_disk_leaves_no_trace(tmp_path, monkeypatch, error):
+    def fail(descriptor):
+        raise error
+
+    monkeypatch.setattr(os, "fsync", fail)
+    (path := tmp_path / "out.csv").write_text("old")
+    with pytest.raises(error), replacing(path) as draft:
+        draft.write_text("new")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_an_unfinished_draft_does_not_block_the_next(tmp_path):
+    with replacing(path := tmp_path / "out.csv") as unfinished:
+        unfinished.write_text("slow")
+        with replacing(path) as draft:
+            draft.write_text("fast")
+        assert (path.read_text(), unfinished.read_text()) == ("fast", "slow")

@@ -13,7 +13,8 @@ import pandas as pd
 
 FORMATS = (".csv", ".tsv", ".parquet", ".npz")
 
-# What a spreadsheet would run. A number, or a plain word after a sign or an @, runs nothing.
+# Text that a spreadsheet would run as a formula. A sign or an @ is harmless if only a number or a
+# plain word follows it.
 _FORMULA = r"(?s)\s*(=|[-+@](?![\w.]*$)).*"
 
 _log = logging.getLogger("wgnn_jax")
@@ -40,17 +41,28 @@ def check_output(
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which becomes `path` if the block ends well, and is removed if not."""
+    """Yield the path of a draft, which replaces `path` only if the block ends without an error.
+
+    The draft has a new folder to itself, so one that a killed run left behind is never in the way.
+    A symbolic link is followed, and an existing file keeps its permissions.
+    """
     target = path.resolve()
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".wgnn-") as folder:
         yield (draft := Path(folder, "draft" + path.suffix.lower()))
+        # Without this, a power cut could leave the new name on a file whose data never arrived.
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
 
 
 def write_table(path: Path, table: pd.DataFrame, matrix: tuple[str, int] | None = None) -> None:
-    """In an npz file each column is an array; `matrix` names one for those from a place on."""
+    """Write `table` in the format that the suffix of `path` names.
+
+    An npz file gets an array for each column. With `matrix=(name, start)`, the columns from
+    position `start` on are stored together, as one array called `name`.
+    """
     with replacing(path) as draft:
         if draft.suffix == ".npz":
             name, start = matrix or ("", table.shape[1])
@@ -89,7 +101,7 @@ def _write_text(path: Path, table: pd.DataFrame, separator: str) -> None:
 
 
 def inert(column: pd.Series) -> pd.Series:
-    """As text that a spreadsheet shows and does not run."""
+    """The column as text, with a leading ' on whatever a spreadsheet would run as a formula."""
     column = column.astype(object).fillna("").astype(str).astype(object)
     formulas = column.str.fullmatch(_FORMULA)
     if formulas.any():
