@@ -13,15 +13,34 @@ from jax.typing import ArrayLike
 from wgnn_jax.arrays import as_float, matmul, padded
 from wgnn_jax.graph.shards import AXIS, flat, over_mesh
 
-# A column is dependent if what is left of it is this many rounding errors of its length, or fewer.
+# A column counts as dependent if its part outside the span of the earlier columns is no longer
+# than this many rounding errors of its length.
 _DEPENDENT = 8
 
 
 def orthogonalize(u: ArrayLike, *, mesh: Mesh | None = None) -> Array:
-    """Gram-Schmidt on the columns of `u`, `[n, k]`: Q of its QR with a positive diagonal.
+    """Make the columns of `u` orthonormal, in order, as Gram-Schmidt does.
 
-    A column that depends on those before it has no direction of its own, and becomes zero. The
-    devices of a `mesh` share out the rows.
+    The result is the Q of a QR factorisation whose R has a positive diagonal. A column that is a
+    linear combination of those before it becomes zero, and the derivative stays finite. It works
+    under `jit`, `vmap` and `grad`.
+
+    Args:
+        u: `[n, k]`.
+        mesh: Devices that share out the rows.
+
+    Returns:
+        `[n, k]`, whose columns are orthogonal, and each of length 1 or 0.
+
+    Raises:
+        ValueError: If `u` is not a matrix.
+
+    Example:
+        >>> import numpy as np, wgnn_jax as wg
+        >>> q = wg.orthogonalize(np.array([[3.0, 1.0], [4.0, 0.0]]))
+        >>> np.round(q.tolist(), 3)
+        array([[ 0.6,  0.8],
+               [ 0.8, -0.6]])
     """
     u = as_float(u)
     if u.ndim != 2:
@@ -45,13 +64,16 @@ def _factor_on(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
 
 
 def _householder(u: Array) -> tuple[Array, Array]:
-    """Cholesky-QR would fail in float32, on the condition numbers that log softmax gives."""
+    """QR with a square R, even if `u` is wide.
+
+    Cholesky-QR is no substitute in float32: the logarithms of histograms are too ill-conditioned.
+    """
     q, r = jnp.linalg.qr(jnp.pad(u, ((0, max(u.shape[1] - len(u), 0)), (0, 0))))
     return q[: len(u)], r
 
 
 def _tall_skinny(rows: Array) -> tuple[Array, Array]:
-    """One device's rows are factored, and then all the devices' triangles together."""
+    """Tall-skinny QR: each device factors its own rows, and then the stack of every device's R."""
     basis, triangle = _householder(rows)
     stacked = lax.all_gather(triangle, AXIS)
     q, r = _householder(stacked.reshape(-1, rows.shape[1]))
@@ -90,7 +112,7 @@ def _factor(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
 @_factor.defjvp
 def _factor_jvp(
     mesh: Mesh | None, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[tuple, tuple]:
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     q, r = _factor(primals[0], mesh)
     kept = jnp.any(q != 0, axis=0)
     # With M = Qᵀ dU R⁻¹, the antisymmetric Qᵀ dQ equals M below the diagonal.

@@ -1,33 +1,68 @@
 """Truncated SVD of a dense or sparse matrix, by subspace iteration (Halko et al. 2011)."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import check_count, check_values, is_traced, matmul
 from wgnn_jax.embedding.orthogonal import orthogonalize
 from wgnn_jax.graph.shards import flat
 from wgnn_jax.graph.sparse import SparseMatrix, as_matrix, multiply
 
+if TYPE_CHECKING:
+    from jax.experimental.sparse import BCOO, BCSR
+    from scipy.sparse import sparray, spmatrix
+
+_Matrix: TypeAlias = "ArrayLike | SparseMatrix | sparray | spmatrix | BCOO | BCSR"
+_Factors: TypeAlias = tuple[Array, Array, Array]
+
+# The subspace is wider than the rank, since the iteration converges with the ratio between the
+# last wanted singular value and the first one outside the subspace.
 _NARROWEST_SUBSPACE = 128
+# Entries of a singular vector that are this close, relatively, count as tied for the largest.
+_TIE = 1e-3
+# A singular value is noise if it is at most this many rounding errors of the largest one.
+_ROUNDING_ERRORS = 16
 
 
 def truncated_svd(
-    x: Any, rank: int, key: Array, *, iterations: int = 16, mesh: Mesh | None = None
+    x: _Matrix, rank: int, key: Array, *, iterations: int = 16, mesh: Mesh | None = None
 ) -> tuple[Array, Array, Array]:
-    """`u, s, vt` with `x ≈ u @ diag(s) @ vt`, for the `min(rank, *x.shape)` largest `s`.
+    """The largest singular values of a matrix and their vectors: `x ≈ u @ diag(s) @ vt`.
 
-    `x` is an array, a SciPy sparse matrix or a JAX `BCOO`, and is never made dense. The result is
-    exact to rounding if the shorter side is at most twice the subspace, which is `2 * rank` or 128
-    wide. Otherwise it is the best within the subspace after `iterations` steps from `key`.
+    It uses randomised subspace iteration (Halko, Martinsson and Tropp 2011) on a subspace of
+    `max(2 * rank, 128)` dimensions. If the shorter side of `x` is at most twice that, no iteration
+    is needed, and the result is exact to rounding. It works under `jit`, `vmap` and `grad`.
 
-    Signs are fixed: the entry of largest magnitude in each row of `vt` is positive. Where `x` has
-    a lower rank, the remaining factors are zero. The devices of a `mesh` share out the work.
+    Args:
+        x: `[n, m]`: an array, a SciPy sparse matrix or a JAX `BCOO`. A sparse matrix is used only
+            through its products.
+        rank: The number of factors wanted, a Python integer.
+        key: A JAX random key, which draws the first subspace.
+        iterations: The steps of subspace iteration, a Python integer.
+        mesh: Devices that share out the work.
+
+    Returns:
+        `u`, `[n, k]`; `s`, `[k]`, largest first; and `vt`, `[k, m]`; where k is `min(rank, n, m)`.
+        The entry of largest magnitude in each row of `vt` is positive. If the rank of `x` is below
+        k, the remaining factors are zero.
+
+    Raises:
+        ValueError: If `x` is not a matrix, is empty, or (outside `jit`) is not finite; or if
+            `rank` or `iterations` is not an integer of at least 1.
+        TypeError: If `rank` or `iterations` is traced.
+
+    Example:
+        >>> import jax, numpy as np, wgnn_jax as wg
+        >>> u, s, vt = wg.truncated_svd(np.diag([1.0, 3.0, 2.0]), 2, jax.random.key(0))
+        >>> u.shape, np.round(s.tolist(), 3), vt.shape
+        ((3, 2), array([3., 2.]), (2, 3))
     """
     if len(shape := np.shape(x)) != 2 or 0 in shape:
         raise ValueError(f"x must be a matrix with rows and columns, got shape {shape}.")
@@ -43,9 +78,9 @@ def truncated_svd(
 
 
 def nonzero_svd(
-    x: Any, rank: int, key: Array, iterations: int = 16, mesh: Mesh | None = None
+    x: _Matrix, rank: int, key: Array, iterations: int = 16, mesh: Mesh | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`truncated_svd` on the host, less the zero factors past x's own rank: they make no bins."""
+    """`truncated_svd` as NumPy arrays, without the zero factors. At least one factor is kept."""
     u, s, vt = map(np.asarray, truncated_svd(x, rank, key, iterations=iterations, mesh=mesh))
     rank = max(1, int(np.count_nonzero(s)))
     return u[:, :rank], s[:rank], vt[:rank]
@@ -69,9 +104,9 @@ def _truncated_svd(
         basis = _dominant_subspace(tall, unit, start, iterations, mesh)
     left, s, right = (f[..., :rank] for f in _svd(multiply(tall, basis / unit, mesh), mesh))
     u, v = (matmul(basis, right), left) if wide else (left, matmul(basis, right))
-    # The first of the entries that tie for largest decides, so that rounding can't.
+    # The first of the largest entries sets the sign, so that rounding error can't flip it.
     size = jnp.abs(v)
-    decisive = jnp.argmax(size >= (1 - 1e-3) * size.max(axis=0, keepdims=True), axis=0)
+    decisive = jnp.argmax(size >= (1 - _TIE) * size.max(axis=0, keepdims=True), axis=0)
     signs = jnp.sign(v[decisive, jnp.arange(rank)])[None]
     return u * signs, s * unit, (v * signs).T
 
@@ -79,6 +114,8 @@ def _truncated_svd(
 def _dominant_subspace(
     x: Array | SparseMatrix, unit: Array, start: Array, iterations: int, mesh: Mesh | None
 ) -> Array:
+    """An orthonormal basis, shaped like `start`, near the leading right singular vectors of `x`."""
+
     def step(loop: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
         basis, shift = loop
         image = multiply(x.T, multiply(x, basis / unit, mesh) / unit, mesh) - shift * basis
@@ -107,13 +144,14 @@ def _svd(a: Array, mesh: Mesh | None) -> tuple[Array, Array, Array]:
 
 
 def _noise(s: Array) -> Array:
-    return 16 * jnp.finfo(s.dtype).eps * s[0]
+    """The size below which a singular value, or a gap between two, is rounding error."""
+    return _ROUNDING_ERRORS * jnp.finfo(s.dtype).eps * s[0]
 
 
 @_svd.defjvp
 def _svd_jvp(
     mesh: Mesh | None, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[tuple, tuple]:
+) -> tuple[_Factors, _Factors]:
     """The usual derivative, less the rotations among equal singular values, which are undefined."""
     u, s, v = _svd(primals[0], mesh)
 

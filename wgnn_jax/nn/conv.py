@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 import flax.linen as nn
 import jax
@@ -23,41 +23,62 @@ from wgnn_jax.transport.barycenters import (
     neighbor_barycenters,
 )
 from wgnn_jax.transport.costs import line_cost
-from wgnn_jax.transport.geometry import GroundCost, read_cost
+from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 
-# Mass, relative to a uniform histogram's, below which WGNN's logarithm stops telling bins apart.
+# WGNN adds this share of a uniform histogram's mass to each bin before taking logarithms, so that
+# a nearly empty bin gives neither a huge value nor a huge gradient.
 _LOG_FLOOR = 0.1
+
+_Result = TypeVar("_Result")
 
 
 class BarycenterConv(nn.Module):
-    """Project nodes to histograms, take each neighbourhood's barycenter, and read it out linearly.
+    """A graph convolution that aggregates with a Wasserstein barycenter in place of a mean.
 
-    Takes and returns a `jraph.GraphsTuple`, with nodes `[n, d]` in and `[n, features]` out.
+    It projects each node's features to a histogram, takes the barycenter of each neighbourhood (a
+    node and the senders of its incoming edges), and applies a linear layer to the result. The
+    ground cost and the entropic regularisation ε are trained along with the weights.
 
     Attributes:
-        features: The output's width. None returns the barycenters themselves, the heads' side by
-            side: `[n, heads * bins]`.
-        bins: The histograms' width.
-        inputs: "histograms" says that the nodes already are, and skips the projection. They are
-            `[n, bins]`, which all heads share, or `[n, heads * bins]`.
-        cost: The initial cost, `[bins, bins]` or an ott `Geometry`; None means `line_cost(bins)`.
-            Training multiplies it by `exp(log_cost_factor)`, kept symmetric. A `Grid` has such a
-            factor for each axis.
-        epsilon: The initial ε. Training multiplies it by `exp(log_epsilon_factor)`.
-        learn_cost, learn_epsilon: False holds them fixed.
-        aggregator: "mean" swaps the barycenter for the plain mean, for comparison.
-        heads: Each has its own projection, cost and ε, and may have its own edge weights.
+        features: The output's width. None skips the last linear layer and returns the barycenters
+            themselves, with the heads side by side: `[nodes, heads * bins]`.
+        bins: The number of bins in a histogram.
+        inputs: `"histograms"` says that the nodes are histograms already, and skips the
+            projection. They are `[nodes, bins]`, shared by all heads, or `[nodes, heads * bins]`.
+        cost: The initial ground cost, `[bins, bins]` or an OTT `Geometry`; None means
+            `line_cost(bins)`. It is multiplied by the exponential of the parameter
+            `log_cost_factor`, made symmetric. A `Grid` has such a parameter for each axis.
+        epsilon: The initial ε; None chooses it as `neighbor_barycenters` does. It is multiplied
+            by the exponential of the parameter `log_epsilon_factor`.
+        learn_cost: False holds the cost fixed.
+        learn_epsilon: False holds ε fixed.
+        aggregator: `"mean"` swaps the barycenter for the plain mean, for comparison.
+        max_iterations: The most solver steps for each barycenter.
+        tolerance: The residual at which a barycenter stops; 0 runs exactly `max_iterations` steps.
+        debiased: Whether to remove the blur that ε causes (Janati et al. 2020).
+        max_degree: An optional bound on the edges into any node of a traced graph, which saves
+            memory and compile time.
+        heads: The number of parallel aggregations, as in multi-head attention. Each has its own
+            projection, cost and ε, and may have its own edge weights.
         dtype: The type of the linear layers' arithmetic and of the output. None infers it from the
             nodes and the parameters. Barycenters are always solved in at least float32.
         param_dtype: The parameters' type.
 
-    The other attributes are the arguments of `neighbor_barycenters`.
+    Example:
+        >>> import jax, numpy as np, wgnn_jax as wg
+        >>> graph = wg.make_graph([0, 1], [1, 2], nodes=np.eye(3))
+        >>> layer = wg.nn.BarycenterConv(features=2, bins=4)
+        >>> out, variables = layer.init_with_output(jax.random.key(0), graph)
+        >>> out.nodes.shape
+        (3, 2)
+        >>> sorted(variables["params"])
+        ['log_cost_factor', 'log_epsilon_factor', 'projection', 'readout']
     """
 
     features: int | None
     bins: int
     inputs: Literal["features", "histograms"] = "features"
-    cost: Any = None
+    cost: Cost | None = None
     epsilon: float | None = None
     learn_cost: bool = True
     learn_epsilon: bool = True
@@ -77,13 +98,24 @@ class BarycenterConv(nn.Module):
         edge_weights: ArrayLike | None = None,
         self_weight: ArrayLike | None = None,
     ) -> jraph.GraphsTuple:
-        """The graph with new nodes.
+        """Aggregate every neighbourhood once.
+
+        The solver's residuals are sown as `residual` in the collection `"intermediates"`.
 
         Args:
-            edge_weights: `[edges]` or `[edges, heads]`, not negative, such as attention's. None
-                means `graph.edges` if that is a vector or one column, else equal weights.
-            self_weight: A number, `[nodes]` or `[nodes, heads]`. None means each node's mean
-                incoming weight.
+            graph: A graph whose `nodes` are `[nodes, d]`.
+            edge_weights: `[edges]` or `[edges, heads]`, not negative, such as attention weights.
+                None means `graph.edges` if that is a vector or one column, else equal weights.
+            self_weight: Each node's weight in its own neighbourhood: a number, `[nodes]` or
+                `[nodes, heads]`. None means the node's mean incoming weight.
+
+        Returns:
+            The same graph with new nodes: `[nodes, features]`, or `[nodes, heads * bins]` if
+            `features` is None.
+
+        Raises:
+            ValueError: If an attribute is out of range, or the nodes, the cost or the weights have
+                the wrong shape.
         """
         check_choice("inputs", self.inputs, ("features", "histograms"))
         check_choice("aggregator", self.aggregator, ("barycenter", "mean"))
@@ -114,7 +146,7 @@ class BarycenterConv(nn.Module):
         )
 
     def _histograms(self, nodes: Array) -> Array:
-        """`[heads, nodes, bins]`."""
+        """Each head's input histograms: `[heads, nodes, bins]`."""
         count, width = len(nodes), self.heads * self.bins
         if self.inputs == "features":
             logits = self._dense(width, "projection")(nodes)
@@ -150,7 +182,12 @@ class BarycenterConv(nn.Module):
 
     @nn.nowrap
     def _barycenters(
-        self, graph: jraph.GraphsTuple, histograms: Array, edges: Any, own: Any, cost: GroundCost
+        self,
+        graph: jraph.GraphsTuple,
+        histograms: Array,
+        edge_weights: Array | None,
+        self_weight: Array | None,
+        cost: GroundCost,
     ) -> Barycenters:
         return neighbor_barycenters(
             graph,
@@ -159,14 +196,14 @@ class BarycenterConv(nn.Module):
             None,
             self.max_iterations,
             self.tolerance,
-            edge_weights=edges,
-            self_weight=own,
+            edge_weights=edge_weights,
+            self_weight=self_weight,
             debiased=self.debiased,
             max_degree=self.max_degree,
         )
 
 
-def _by_head(name: str, weights: Any, heads: int) -> Array | None:
+def _by_head(name: str, weights: ArrayLike | None, heads: int) -> Array | None:
     """The weights with a first axis over the heads."""
     if weights is None:
         return None
@@ -178,28 +215,57 @@ def _by_head(name: str, weights: Any, heads: int) -> Array | None:
     return jnp.broadcast_to(weights.T, (heads, len(weights)))
 
 
-def _each_head(function: Callable[..., Any], *arguments: Any) -> Any:
-    """A single head is called directly, so that outside `jit` its values are checked."""
-    if len(arguments[0]) > 1:
+def _each_head(
+    function: Callable[..., _Result], histograms: Array, *others: Array | GroundCost | None
+) -> _Result:
+    """Map `function` over the first axis of the arguments, which runs over the heads.
+
+    `lax.map` traces its function, which hides the values from the input checks. So a single head
+    is called directly.
+    """
+    arguments = (histograms, *others)
+    if len(histograms) > 1:
         return lax.map(lambda one: function(*one), arguments)
     out = function(*jax.tree.map(lambda x: x[0], arguments))
     return jax.tree.map(lambda x: x[None], out)
 
 
-def _means(graph: jraph.GraphsTuple, histograms: Array, edges: Any, own: Any) -> Array:
+def _means(
+    graph: jraph.GraphsTuple,
+    histograms: Array,
+    edge_weights: Array | None,
+    self_weight: Array | None,
+) -> Array:
     mass = histograms.sum(axis=1, keepdims=True)
-    return neighbor_means(graph, histograms / jnp.where(mass > 0, mass, 1), edges, own)
+    return neighbor_means(
+        graph, histograms / jnp.where(mass > 0, mass, 1), edge_weights, self_weight
+    )
 
 
 class WGNN(nn.Module):
-    """Algorithm 2 with a learned projection in place of the SVD, trained end to end.
+    """The Wasserstein graph neural network, trained end to end.
 
-    Each layer applies `conv` `hops` times, takes logarithms and orthogonalises; an MLP maps the
-    layers' mean to `[n, features]`. Orthogonalising mixes all the nodes, so this takes one graph.
+    This is Algorithm 2 of Chen et al. (arXiv 2102.03450), with a learned projection in place of
+    the SVD. Each layer applies `conv` `hops` times, takes logarithms and orthogonalises the
+    columns. An MLP maps the mean of the layers' outputs to the result. Orthogonalising couples all
+    the nodes, so the module takes one graph, not a batch of graphs.
 
     Attributes:
-        conv: A `BarycenterConv(features=None, ...)`. Its `inputs` says what the graph's nodes are.
-            Each layer trains a copy, which its hops share.
+        features: The output's width, such as the number of classes.
+        conv: A `BarycenterConv(features=None, ...)`, whose `inputs` says whether the graph's nodes
+            are features or histograms. Each layer trains a copy of it, which its hops share.
+        layers: The number of layers, L in the paper.
+        hops: The aggregations in each layer, h in the paper.
+        hidden: The widths of the MLP's hidden layers.
+        dropout: The MLP's dropout rate.
+
+    Example:
+        >>> import jax, numpy as np, wgnn_jax as wg
+        >>> graph = wg.make_graph([0, 1], [1, 2], nodes=np.eye(3))
+        >>> model = wg.nn.WGNN(features=2, conv=wg.nn.BarycenterConv(None, bins=4), hidden=())
+        >>> logits, variables = model.init_with_output(jax.random.key(0), graph)
+        >>> logits.shape
+        (3, 2)
     """
 
     features: int
@@ -213,7 +279,21 @@ class WGNN(nn.Module):
     def __call__(
         self, graph: jraph.GraphsTuple, *, real_nodes: Array | None = None, training: bool = False
     ) -> Array:
-        """`real_nodes` marks the nodes that are not padding: `jraph.get_node_padding_mask`."""
+        """Compute every node's output.
+
+        Args:
+            graph: A graph whose `nodes` are `[nodes, d]`, with no NaN.
+            real_nodes: `[nodes]` booleans, False for padding, as `jraph.get_node_padding_mask`
+                gives. None means that there is no padding.
+            training: Whether to apply dropout, which needs `rngs={"dropout": key}`.
+
+        Returns:
+            `[nodes, features]`, with no final activation.
+
+        Raises:
+            ValueError: If `conv.features` is not None, `layers` or `hops` is below 1, or `conv`
+                refuses the graph.
+        """
         if self.conv.features is not None:
             raise ValueError("conv must return histograms: give it features=None.")
         x, bins, heads = as_float(graph.nodes), self.conv.bins, self.conv.heads

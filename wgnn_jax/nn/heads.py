@@ -1,4 +1,4 @@
-"""The network on top of an embedding."""
+"""The multilayer perceptron that turns an embedding into predictions."""
 
 from collections.abc import Sequence
 
@@ -8,11 +8,27 @@ from jax import Array
 
 from wgnn_jax.embedding.pullback import Embedding
 
+# Uniform within ±1 / √fan_in, as for the weights of PyTorch's linear layers.
 _INITIALIZER = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
 
 
 class MLP(nn.Module):
-    """ReLU layers with dropout, then a linear one. Takes an array or a factored `Embedding`."""
+    """A multilayer perceptron: ReLU layers with dropout, then a linear layer.
+
+    It also takes an `Embedding`, whose full matrix it never forms.
+
+    Attributes:
+        features: The output's width.
+        hidden: The widths of the hidden layers. With none, the module is linear.
+        dropout: The dropout rate after each hidden layer.
+
+    Example:
+        >>> import jax, numpy as np, wgnn_jax as wg
+        >>> mlp = wg.nn.MLP(features=2, hidden=(4,))
+        >>> out, variables = mlp.init_with_output(jax.random.key(0), np.ones((3, 4)))
+        >>> out.shape
+        (3, 2)
+    """
 
     features: int
     hidden: Sequence[int] = (128,)
@@ -20,6 +36,15 @@ class MLP(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array | Embedding, *, training: bool = False) -> Array:
+        """Apply the network to each row.
+
+        Args:
+            x: `[rows, d]`, an array or an `Embedding`.
+            training: Whether to apply dropout, which needs `rngs={"dropout": key}`.
+
+        Returns:
+            `[rows, features]`, with no final activation.
+        """
         for index, width in enumerate(self.hidden):
             x = nn.relu(self._dense(index, x, width))
             x = nn.Dropout(self.dropout, deterministic=not training)(x)
