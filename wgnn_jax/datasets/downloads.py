@@ -15,11 +15,14 @@ _PHOTO_ARRAYS = ("adj_indices", "adj_indptr", "attr_data", "attr_indices", "attr
 
 
 class DataUnavailableError(OSError):
-    """Files are neither on this machine nor to be downloaded."""
+    """A data file is not on this machine, and could not be downloaded."""
 
 
 def fetch(names: Sequence[str], base_url: str) -> list[Path]:
-    """Paths of the files `names`, such as "planetoid/ind.cora.y", each with its checksum met."""
+    """Find or download the files `names`, such as "planetoid/ind.cora.y", and check each one.
+
+    Nothing is returned unless every checksum matches, so a caller may unpickle the files.
+    """
     folder = os.environ.get("WGNN_DATA")
     paths = []
     for name in names:

@@ -17,11 +17,34 @@ _PHOTO_URL = "https://github.com/shchur/gnn-benchmark/raw/master/data/npz/"
 _HETEROPHILOUS_URL = "https://github.com/yandex-research/heterophilous-graphs/raw/main/data/"
 _HETEROPHILOUS = {"actor": "actor", "chameleon": "chameleon_filtered", "minesweeper": "minesweeper"}
 
+# The sizes and counts of the splits, as the data sets' authors give them.
+_PLANETOID_VALIDATION_NODES = 500
+_PHOTO_TRAINING_PER_CLASS, _PHOTO_VALIDATION_PER_CLASS = 20, 30
+_HETEROPHILOUS_SPLITS = 10
+
 DATASETS = ("cora", "citeseer", "pubmed", "photo", *_HETEROPHILOUS)
 
 
 class Dataset(NamedTuple):
-    """An undirected graph, its attributes and labels (NaN where there are none), and a split."""
+    """A graph with node attributes, labels, and a split of its nodes.
+
+    The first five fields are in the order that `WGNNClassifier.fit` takes them.
+
+    Attributes:
+        graph: The undirected graph, with each edge stored in both directions.
+        x: The attributes, `[nodes, attributes]`, with NaN where there are none.
+        y: The labels, `[nodes]`, counted from 0. They are integers, unless some node has no
+            label: then they are floats, with NaN for that node.
+        train_mask: `[nodes]` booleans, True for the nodes to train on.
+        val_mask: `[nodes]` booleans, True for the validation nodes.
+        test_mask: `[nodes]` booleans, True for the test nodes.
+
+    Example:
+        >>> import wgnn_jax as wg
+        >>> graph, x, y, train_mask, val_mask, test_mask = wg.synthetic_graph()
+        >>> x[train_mask].shape, y[test_mask].shape
+        ((79, 100), (630,))
+    """
 
     graph: jraph.GraphsTuple
     x: np.ndarray
@@ -32,19 +55,39 @@ class Dataset(NamedTuple):
 
 
 def load_dataset(name: str, split: int = 0) -> Dataset:
-    """A public graph, from the folder named by `WGNN_DATA` or else downloaded once.
+    """Load a public graph for node classification.
 
-    - "cora", "citeseer", "pubmed" (Yang et al. 2016): the one public split.
-    - "photo" (Shchur et al. 2018) has none: `split` seeds one with 20 training and 30 validation
-      nodes a class.
-    - "actor", "chameleon", "minesweeper" (Platonov et al. 2023): `split` is one of their ten.
+    Its files are looked for in the folder that the environment variable `WGNN_DATA` names, and
+    are otherwise downloaded once to the user's cache.
+
+    Args:
+        name: `"cora"`, `"citeseer"` or `"pubmed"` (Yang et al. 2016); `"photo"` (Shchur et al.
+            2018); or `"actor"`, `"chameleon"` or `"minesweeper"` (Platonov et al. 2023).
+        split: The first three have one public split, 0, and the last three have ten, 0 to 9.
+            `"photo"` has none, so `split` seeds a random one, with 20 training and 30 validation
+            nodes in each class.
+
+    Returns:
+        A `Dataset` with dense attributes.
+
+    Raises:
+        ValueError: If there is no such data set or split, or a file fails its checksum.
+        OSError: If a file is absent and can't be downloaded. The message says where to put it.
+
+    Example:
+        >>> import wgnn_jax as wg
+        >>> wg.load_dataset("cora").x.shape  # doctest: +SKIP
+        (2708, 1433)
+        >>> wg.load_dataset("cora", split=1)
+        Traceback (most recent call last):
+        ValueError: split must be one of 0; got 1.
     """
     name, split = name.lower(), check_count("split", split, 0)
     check_choice("The data set", name, DATASETS)
     if name == "photo":
         return _photo(split)
     if name in _HETEROPHILOUS:
-        check_choice("split", split, tuple(range(10)))
+        check_choice("split", split, tuple(range(_HETEROPHILOUS_SPLITS)))
         return _heterophilous(_HETEROPHILOUS[name], split)
     check_choice("split", split, (0,))
     return _planetoid(name)
@@ -59,6 +102,7 @@ def random_split(
 
 
 def _planetoid(name: str) -> Dataset:
+    """Read the files of Yang et al., which list the test nodes apart from all the others."""
     parts = ("test.index", "allx", "tx", "ally", "ty", "y", "graph")
     index, *paths = fetch([f"planetoid/ind.{name}.{part}" for part in parts], _PLANETOID_URL)
     with warnings.catch_warnings():  # Python 2 pickles, which name modules that have since moved.
@@ -73,7 +117,8 @@ def _planetoid(name: str) -> Dataset:
     y[listed] = np.vstack([all_y, test_y]).argmax(axis=1)
     edges = np.array([(a, b) for a, others in neighbors.items() for b in others if a != b])
     node, training = np.arange(n), len(train_y)
-    masks = node < training, (training <= node) & (node < training + 500), np.isin(node, test)
+    validating = (training <= node) & (node < training + _PLANETOID_VALIDATION_NODES)
+    masks = node < training, validating, np.isin(node, test)
     graph = make_graph(edges[:, 0], edges[:, 1], n)
     return Dataset(graph, x, y if np.isnan(y).any() else y.astype(int), *masks)
 
@@ -92,7 +137,8 @@ def _photo(seed: int) -> Dataset:
     graph = make_graph(senders[senders != receivers], receivers[senders != receivers], len(y))
     rng, masks = np.random.default_rng(seed), np.zeros((3, len(y)), bool)
     for label, size in enumerate(np.bincount(y)):
-        masks[:, y == label] = random_split(size, 20 / size, 30 / size, rng)
+        train, val = _PHOTO_TRAINING_PER_CLASS / size, _PHOTO_VALIDATION_PER_CLASS / size
+        masks[:, y == label] = random_split(size, train, val, rng)
     return Dataset(graph, x.toarray(), y, *masks)
 
 

@@ -1,7 +1,7 @@
 """Columns of text as numbers, dates or categories, and numbers as text in the same style."""
 
 import re
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -19,11 +19,11 @@ CODE = r"0\d+|\d{16,}"
 NUMBER_LIKE = r"(?!\d+\.\d\d?\.\d+$)[-+−($€£]*[\d.,'’\s]*\d[\s%)$€£]*"
 
 
-def matching(texts: Any, pattern: str) -> np.ndarray:
+def matching(texts: Collection[str], pattern: str) -> np.ndarray:
     return np.fromiter(map(bool, map(re.compile(pattern).fullmatch, texts)), bool, len(texts))
 
 
-def to_numbers(texts: Any, decimal: str | None = None) -> np.ndarray:
+def to_numbers(texts: Collection[str], decimal: str | None = None) -> np.ndarray:
     """NaN for what is not a number. A given `decimal` mark makes the other one group thousands."""
     if decimal is not None:
         grouping = "." if decimal == "," else ","
@@ -31,13 +31,13 @@ def to_numbers(texts: Any, decimal: str | None = None) -> np.ndarray:
         texts = [
             (t.replace(grouping, "") if grouped(t) else t).replace(decimal, ".") for t in texts
         ]
-    texts = np.asarray(texts, object)
-    numbers = np.array(pd.to_numeric(texts, errors="coerce"), float)
-    numbers[np.isfinite(numbers)] = texts[np.isfinite(numbers)].astype(float)  # Correctly rounded.
+    cells = np.asarray(texts, object)
+    numbers = np.array(pd.to_numeric(cells, errors="coerce"), float)
+    numbers[np.isfinite(numbers)] = cells[np.isfinite(numbers)].astype(float)  # Correctly rounded.
     return numbers
 
 
-def look_numerical(texts: Any) -> np.ndarray:
+def look_numerical(texts: Collection[str]) -> np.ndarray:
     return np.isfinite(to_numbers(texts)) | matching(texts, COMMA_NUMBER)
 
 

@@ -2,8 +2,7 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import jraph
 import numpy as np
@@ -11,7 +10,7 @@ import pandas as pd
 
 from wgnn_jax.graph.construct import Combine, WeightConflictError, make_graph
 from wgnn_jax.io.cells import look_numerical
-from wgnn_jax.io.tables import Reading, Table, read_table
+from wgnn_jax.io.tables import Reading, Source, Table, read_table
 
 _log = logging.getLogger("wgnn_jax")
 
@@ -27,8 +26,8 @@ class EdgeFlags:
 
 
 def read_graph(
-    edges: Any,
-    nodes: Any,
+    edges: Source,
+    nodes: Source,
     *,
     id: str | None = None,
     source: str | None = None,
@@ -39,42 +38,69 @@ def read_graph(
     ignore: Sequence[str] = (),
     categorical: Sequence[str] = (),
     numerical: Sequence[str] = (),
-    missing: Sequence[Any] = (),
+    missing: Sequence[object] = (),
     decimal: str | None = None,
     skip: int | None = None,
     header: bool | None = None,
     edges_header: bool | None = None,
 ) -> tuple[jraph.GraphsTuple, pd.DataFrame, pd.Index]:
-    """`graph, x, ids`, in one order: the node table's, then nodes that only the edges name.
-
-    `x` holds every column but the id and those in `ignore`; a label column is among them.
+    """Read a graph from an edge list and a node table that name the nodes by ids of their own.
 
     Args:
-        edges, nodes: Paths, or DataFrames. Ids in files are text, kept as typed.
+        edges: A path or a DataFrame with a row for each edge. docs/files.md lists the formats.
+        nodes: A path or a DataFrame with a row for each node. Ids in files are kept as text.
         id: The node table's id column; by default the one named "id", or else the first.
-        source, target: The edge list's columns; by default those so named, or else the first two.
+        source: The column of the edges' sources; by default "source", or else the first.
+        target: The column of the edges' targets; by default "target", or else the next.
         weight: The edge list's weight column. Without it, all edges weigh the same.
-        directed, combine: As for `make_graph`.
-        categorical, numerical: Columns to read as such, whatever they look like.
+        directed: Whether each edge runs only from its source to its target.
+        combine: `"sum"`, `"mean"`, `"max"` or `"min"`, for an edge listed with different weights.
+        ignore: Columns of the node table to leave out.
+        categorical: Columns to read as categories, whatever they look like.
+        numerical: Columns to read as numbers, whatever they look like.
         missing: More ways in which the node table writes a hole, such as -200.
-        decimal, skip, header, edges_header: Needed only where an error asks for one: the decimal
-            mark, the lines above the node table, and whether each file has a header.
+        decimal: The decimal mark, "." or ",". This and the next three are found from the files,
+            and are needed only if an error asks for one.
+        skip: The number of lines above the node table.
+        header: Whether the node table has a header.
+        edges_header: Whether the edge list has a header.
+
+    Returns:
+        `graph, x, ids`, with the nodes in one order: those of the node table, then those that
+        only the edges name, whose attributes are all missing. `x` is a DataFrame indexed by `ids`.
+        It holds every column but the id and those in `ignore`, so a label column is among them.
+
+    Raises:
+        ValueError: If a file is malformed or could be read in two ways, a named column is absent,
+            an id is empty or repeated, the two tables share no id, or a weight is negative or
+            conflicts with another.
+        OSError: If a file can't be opened.
+
+    Example:
+        >>> import pandas as pd, wgnn_jax as wg
+        >>> edges = pd.DataFrame({"source": ["ann", "bo"], "target": ["bo", "cy"]})
+        >>> nodes = pd.DataFrame({"id": ["ann", "bo", "cy"], "age": [31, None, 45]})
+        >>> graph, x, ids = wg.read_graph(edges, nodes, directed=True)
+        >>> ids[graph.senders].tolist(), ids[graph.receivers].tolist()
+        (['ann', 'bo'], ['bo', 'cy'])
+        >>> x["age"].tolist()
+        [31.0, nan, 45.0]
     """
     table = read_table(nodes, "node", Reading(header, _listed(missing), decimal, skip))
     flags = EdgeFlags(source, target, weight, directed, combine, edges_header)
-    id, graph, index = link_nodes(table, id, edges, flags)
-    x = table.typed([id, *_listed(ignore)], _listed(categorical), _listed(numerical))
+    id_column, graph, index = link_nodes(table, id, edges, flags)
+    x = table.typed([id_column, *_listed(ignore)], _listed(categorical), _listed(numerical))
     return graph, on_nodes(x, index), index
 
 
-def on_nodes(rows: Any, ids: pd.Index) -> Any:
+def on_nodes(rows: pd.DataFrame | pd.Series, ids: pd.Index) -> pd.DataFrame | pd.Series:
     """The node table's rows, then one of holes for each node that only the edges name."""
     return rows.reset_index(drop=True).reindex(range(len(ids))).set_axis(ids)
 
 
 def link_nodes(
-    table: Table, id: Any, edges: Any, flags: EdgeFlags
-) -> tuple[Any, jraph.GraphsTuple, pd.Index]:
+    table: Table, id: Hashable, edges: Source, flags: EdgeFlags
+) -> tuple[Hashable, jraph.GraphsTuple, pd.Index]:
     """The id column, the graph, and its nodes' ids: the table's, then those only the edges name."""
     id = (table.named("id") or table.cells.columns[0]) if id is None else id
     ids = table.ids(id, "--id")
@@ -94,7 +120,7 @@ def link_nodes(
 
 
 def read_edges(
-    edges: Any, ids: pd.Index, owner: str, flags: EdgeFlags, decimal: str | None, lacking: str
+    edges: Source, ids: pd.Index, owner: str, flags: EdgeFlags, decimal: str | None, lacking: str
 ) -> tuple[jraph.GraphsTuple, pd.Index]:
     """The graph over `ids`, which come from the file `owner`, and over any more that it names."""
 
@@ -147,11 +173,14 @@ def as_text(ids: pd.Index) -> pd.Index:
     return pd.Index(list(map(str, values.tolist())), object, name=ids.name)
 
 
-def _listed(names: Any) -> list[Any]:
+def _listed(names: Sequence[Hashable]) -> list[Hashable]:
+    """A caller may also pass one name or value by itself."""
     return list(names) if pd.api.types.is_list_like(names) else [names]
 
 
-def _endpoint_columns(table: Table, source: Any, target: Any) -> tuple[Any, Any]:
+def _endpoint_columns(
+    table: Table, source: Hashable, target: Hashable
+) -> tuple[Hashable, Hashable]:
     source = table.named("source") if source is None else source
     target = table.named("target") if target is None else target
     # A column with no name is the row numbers that pandas and R write.

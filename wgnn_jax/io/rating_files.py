@@ -1,14 +1,15 @@
 """Ratings and pairs from files with ids of their own."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from wgnn_jax.io.cells import HOLES, look_numerical
 from wgnn_jax.io.graph_files import as_text
-from wgnn_jax.io.tables import Reading, Table, read_table
+from wgnn_jax.io.tables import Reading, Source, Table, read_table
 
 _USUAL_NAMES = {
     "user": ("user", "userid"),
@@ -34,7 +35,7 @@ class RatingColumns:
 
 
 def read_ratings_file(
-    path: Any, columns: RatingColumns, reading: Reading
+    path: Source, columns: RatingColumns, reading: Reading
 ) -> tuple[Pairs, np.ndarray]:
     def is_header(cells: pd.DataFrame) -> bool:
         first = cells.iloc[0].tolist()
@@ -55,7 +56,7 @@ def read_ratings_file(
     return _pairs(table, user, item), ratings
 
 
-def read_pairs_file(path: Any, known: list[pd.Index]) -> Pairs:
+def read_pairs_file(path: Source, known: list[pd.Index]) -> Pairs:
     """Its columns are found by the names that `known`, the ratings' ids, have."""
 
     def is_header(cells: pd.DataFrame) -> bool:
@@ -67,7 +68,7 @@ def read_pairs_file(path: Any, known: list[pd.Index]) -> Pairs:
     return _pairs(table, *_find(table, dict(zip(("user", "item"), names, strict=True))))
 
 
-def _find(table: Table, given: dict[str, Any]) -> list[Any]:
+def _find(table: Table, given: dict[str, Hashable]) -> list[Hashable]:
     found = [name or table.named(*_USUAL_NAMES[role]) for role, name in given.items()]
     others = [column for column in table.cells.columns if column not in (*found, "")]
     if len(others) < found.count(None):
@@ -75,7 +76,7 @@ def _find(table: Table, given: dict[str, Any]) -> list[Any]:
     return [others.pop(0) if name is None else name for name in found]
 
 
-def _pairs(table: Table, user: Any, item: Any) -> Pairs:
+def _pairs(table: Table, user: Hashable, item: Hashable) -> Pairs:
     """Ids are sorted, so that the order of the rows changes nothing."""
     pairs = Pairs([], [])
     for name, role in ((user, "user"), (item, "item")):

@@ -2,10 +2,11 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,9 @@ from wgnn_jax.io import cells as text
 from wgnn_jax.io.formats import Grid, check_size, text_grid, workbook_grid
 from wgnn_jax.io.headers import has_header, refuse_totals, without_titles
 
+# Where a table comes from: a file, or a DataFrame that is already in memory.
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
 _log = logging.getLogger("wgnn_jax")
 
 
@@ -24,7 +28,7 @@ class Reading:
     """What a file may leave unclear. None is to be found out."""
 
     header: bool | None = None
-    missing: Sequence[Any] = ()  # more ways to write a hole
+    missing: Sequence[object] = ()  # more ways to write a hole
     decimal: str | None = None
     skip: int | None = None  # the lines above the table
 
@@ -49,33 +53,33 @@ class Table:
         unit = "line" if self.grid is not None and self.grid.separator else "row"
         return f"{self.name}, {unit} {self.cells.index[row]}"
 
-    def column(self, name: Any, flag: str) -> pd.Series:
+    def column(self, name: Hashable, flag: str) -> pd.Series:
         if name not in self.cells.columns:
             names = [str(column) for column in self.cells.columns]
             listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
             raise ValueError(f"{self.name} has no column {name!r} ({flag}). It has: {listed}.")
         return self.cells[name]
 
-    def name_of(self, fitted: Any) -> Any:
+    def name_of(self, fitted: Hashable) -> Hashable:
         """The column that a model calls `fitted`; one fitted to an array knows them by place."""
         by_place = isinstance(fitted, int) and str(self.cells.columns[0]) != "0"
         return (
             self.cells.columns[fitted] if by_place and fitted < self.cells.shape[1] else str(fitted)
         )
 
-    def named(self, *names: str) -> Any:
+    def named(self, *names: str) -> Hashable:
         """The first column called one of `names`, whatever its case and spacing; or None."""
         plain = {"".join(filter(str.isalnum, str(c).lower())): c for c in self.cells.columns[::-1]}
         return next((plain[name] for name in names if name in plain), None)
 
-    def ids(self, name: Any, flag: str) -> pd.Series:
+    def ids(self, name: Hashable, flag: str) -> pd.Series:
         """A column as it was typed, in which no cell may be empty."""
         column = self.column(name, flag)
         if (empty := np.flatnonzero(column.isna() | (column == ""))).size:
             raise ValueError(f"{self.place(empty[0])}: the id in column {name!r} is empty.")
         return column
 
-    def categories(self, name: Any, flag: str, known: Sequence[Any] = ()) -> pd.Series:
+    def categories(self, name: Hashable, flag: str, known: Sequence[Hashable] = ()) -> pd.Series:
         """Text stays as typed, unless it is how one of the values `known` to a model prints."""
         column = self.column(name, flag)
         holes = [*self.reading.missing, *map(str, self.reading.missing)]
@@ -87,11 +91,11 @@ class Table:
             column.map(lambda cell: meanings.get(str(cell), cell), "ignore") if meanings else column
         )
 
-    def numbers(self, name: Any, flag: str) -> pd.Series:
+    def numbers(self, name: Hashable, flag: str) -> pd.Series:
         """A column that must hold numbers; holes are NaN."""
         return self._as_numbers(name, self._parse(name, flag), "")
 
-    def values(self, name: Any) -> pd.Series:
+    def values(self, name: Hashable) -> pd.Series:
         """A column as numbers or dates if that is what it holds, else as text; holes are NaN."""
         column = self.cells[name]
         if self.grid is None:
@@ -118,9 +122,9 @@ class Table:
 
     def typed(
         self,
-        left_out: Sequence[Any],
-        categorical: Sequence[Any] = (),
-        numerical: Sequence[Any] = (),
+        left_out: Sequence[Hashable],
+        categorical: Sequence[Hashable] = (),
+        numerical: Sequence[Hashable] = (),
     ) -> pd.DataFrame:
         """The other columns, each as declared or else as `values` finds it."""
         for name in left_out:
@@ -159,7 +163,7 @@ class Table:
                 return ","
         return self.reading.decimal
 
-    def _parse(self, name: Any, flag: str) -> _Parsed:
+    def _parse(self, name: Hashable, flag: str) -> _Parsed:
         codes, values = pd.factorize(self.column(name, flag), use_na_sentinel=False)
         texts = np.asarray(values, object)
         texts = texts if self.grid else np.array(list(map(str, texts)), object)
@@ -169,7 +173,7 @@ class Table:
         hole |= np.isin(numbers, text.to_numbers(missing, self.decimal))
         return _Parsed(codes, texts, numbers, hole)
 
-    def _decimal_of(self, name: Any, texts: np.ndarray) -> str | None:
+    def _decimal_of(self, name: Hashable, texts: np.ndarray) -> str | None:
         """The table's mark, unless that was only inferred and this column has no comma."""
         if self.reading.decimal is not None:
             return self.reading.decimal
@@ -185,7 +189,7 @@ class Table:
                 )
         return self.decimal if "," in joined else None
 
-    def _as_numbers(self, name: Any, parsed: _Parsed, advice: str) -> pd.Series:
+    def _as_numbers(self, name: Hashable, parsed: _Parsed, advice: str) -> pd.Series:
         codes, texts, numbers, hole = parsed
         if (bad := ~np.isfinite(numbers) & ~hole).any():
             row = int(bad[codes].argmax())
@@ -197,7 +201,7 @@ class Table:
 
 
 def read_table(
-    source: Any,
+    source: Source,
     what: str,
     reading: Reading | None = None,
     is_header: Callable[[pd.DataFrame], bool | None] = has_header,
