@@ -7,18 +7,19 @@ from types import SimpleNamespace
 from typing import Annotated, Any, TypeAlias
 
 import typer
+from typer.models import ParameterInfo
 
-# Has every flag below as an attribute; those that the command lacks hold their defaults.
+# A command's flags, as attributes. A flag that the command doesn't take holds its default.
 Flags: TypeAlias = SimpleNamespace
 
 _GRAPHS = "cora, citeseer, pubmed, photo, actor, chameleon, minesweeper or synthetic"
 _SWITCHES = {"header": "--header/--no-header", "edges_header": "--edges-header/--no-edges-header"}
 
-# In each panel of the help: a flag's type, default and meaning.
-_PANELS: dict[str, dict[str, tuple[Any, Any, str]]] = {
+# The flags, grouped as in the panels of --help. Each has a type, a default and a help text.
+_PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
     "Input": {
-        "edges": (Path, None, "A table with a row an edge."),
-        "nodes": (Path, None, "A table with a row a node: its id and attributes."),
+        "edges": (Path, None, "A table with a row for each edge."),
+        "nodes": (Path, None, "A table with a row for each node: its id and attributes."),
         "label": (str, None, "The label column; empty where unknown."),
         "user_graph": (Path, None, "A table of edges between users."),
         "item_graph": (Path, None, "A table of edges between items."),
@@ -58,7 +59,7 @@ _PANELS: dict[str, dict[str, tuple[Any, Any, str]]] = {
     },
     "Output": {
         "output": (Path, None, "The table to write: .csv, .tsv, .parquet or .npz."),
-        "top": (int, 10, "Without --pairs, write this many recommendations a user."),
+        "top": (int, 10, "Without --pairs, write this many recommendations for each user."),
         "save": (Path, None, "Save the model, for wgnn predict."),
         "report": (Path, None, "Write a page of figures and plots: .html."),
         "json": (bool, False, "Print the figures as JSON."),
@@ -66,6 +67,7 @@ _PANELS: dict[str, dict[str, tuple[Any, Any, str]]] = {
 }
 _DEFAULTS = {name: spec[1] for panel in _PANELS.values() for name, spec in panel.items()}
 
+# Groups of flags that several commands take, as names separated by spaces.
 HIDING = "dataset hide hide_kind"
 EDGES = "source target weight combine directed edges_header"
 TABLE = "ignore categorical numerical missing decimal skip header"
@@ -73,10 +75,19 @@ NODES = f"edges nodes id {EDGES} {TABLE}"
 RESULTS = "output save report json"
 
 
-def takes(names: str, **arguments: tuple[Any, str]) -> Callable[[Callable[[Flags], None]], Any]:
-    """Turns a function of `Flags` into a Typer command with those flags, after its `arguments`."""
+def takes(
+    names: str, **arguments: tuple[object, str]
+) -> Callable[[Callable[[Flags], None]], Callable[..., None]]:
+    """A decorator that turns a function of `Flags` into a Typer command.
 
-    def parameter(name: str, kind: Any, default: Any, info: Any) -> inspect.Parameter:
+    Typer reads a command's options from its signature, so one is built here.
+
+    Args:
+        names: The flags that the command takes, separated by spaces.
+        **arguments: Its positional arguments, which are paths: each one's default and help text.
+    """
+
+    def parameter(name: str, kind: Any, default: object, info: ParameterInfo) -> inspect.Parameter:
         annotation = Annotated[kind | None, info]
         keyword = inspect.Parameter.KEYWORD_ONLY
         return inspect.Parameter(name, keyword, default=default, annotation=annotation)
@@ -92,8 +103,8 @@ def takes(names: str, **arguments: tuple[Any, str]) -> Callable[[Callable[[Flags
                 option = typer.Option(spelling, help=text, rich_help_panel=panel)
                 parameters.append(parameter(name, kind, default, option))
 
-    def decorate(function: Callable[[Flags], None]) -> Any:
-        def command(**given: Any) -> None:
+    def decorate(function: Callable[[Flags], None]) -> Callable[..., None]:
+        def command(**given: object) -> None:
             flags = Flags(**_DEFAULTS | {"file": None, "model": None} | given)
             _check(flags)
             function(flags)
@@ -107,7 +118,7 @@ def takes(names: str, **arguments: tuple[Any, str]) -> Callable[[Callable[[Flags
 
 
 def pick(flags: Flags, names: str) -> dict[str, Any]:
-    """Those of the flags `names` that are set."""
+    """The values of the flags `names`, by name, without those that are None."""
     return {name: value for name in names.split() if (value := getattr(flags, name)) is not None}
 
 

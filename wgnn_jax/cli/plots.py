@@ -1,33 +1,54 @@
-"""The sections of a report. Each shows a bounded part of the data, and says so if it is a part."""
+"""The sections of a report. On large data each shows only a part, and says so."""
 
 import base64
 import io
 import warnings
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 _BLUE, _ORANGE = "#2f6db5", "#e08a1e"
-_MOST_BARS, _MOST_PANELS, _MOST_POINTS, _MOST_ROWS = 20, 12, 5000, 200
+
+# These limits keep the page readable and small, whatever the size of the data.
+_MOST_BARS = 20
+_MOST_CATEGORIES = 8  # in one column's panel
+_MOST_CHARACTERS = 24  # in a label
+_MOST_PANELS = 12
+_MOST_POINTS = 5000
+_MOST_ROWS = 200
+_MOST_COLOURS = 10  # Matplotlib's default colours repeat after this many.
 
 
 class Section(NamedTuple):
+    """A heading and a paragraph, with a picture or a table."""
+
     title: str
     text: str
     png: str = ""  # in base 64
-    rows: Sequence[Sequence[Any]] = ()  # a table, header first
+    rows: Sequence[Sequence[object]] = ()  # a table, header first
 
 
-def holes(x: Any) -> Section:
+class HeldOutLabels(Protocol):
+    """The true and the predicted class of each held-out node, as positions among the classes."""
+
+    @property
+    def classes(self) -> np.ndarray: ...
+    @property
+    def predicted(self) -> np.ndarray: ...
+
+
+def holes(x: np.ndarray | pd.DataFrame) -> Section:
+    """The share of holes in the worst columns, and its distribution over the rows."""
     missing = pd.DataFrame(x).isna()
     worst = missing.mean().sort_values(ascending=False, kind="stable")[:_MOST_BARS][::-1]
     figure, (columns, rows) = _panels(1, 2, max(2.6, 0.2 * len(worst)))
     columns.barh(range(len(worst)), 100 * worst, color=_BLUE, tick_label=_labels(worst.index))
     columns.set(xlabel="% of the column missing")
-    rows.hist(100 * missing.mean(axis=1), np.linspace(0, 100, 21), color=_BLUE)
+    rows.hist(100 * missing.mean(axis=1), range(0, 101, 5), color=_BLUE)
     rows.set(xlabel="% of the row missing", ylabel="rows")
     text = (
         f"{missing.to_numpy().mean():.1%} of cells are holes, and {missing.all(axis=1).sum():,} of "
@@ -37,6 +58,7 @@ def holes(x: Any) -> Section:
 
 
 def curve(points: np.ndarray, measure: str) -> Section | None:
+    """The training curve, from `[points, 2]`: a step, and the value of `measure` there."""
     if len(points) == 0:
         return None
     figure, (axis,) = _panels(1, 1, 2.6)
@@ -46,14 +68,16 @@ def curve(points: np.ndarray, measure: str) -> Section | None:
 
 
 def embedding(coordinates: np.ndarray, labels: np.ndarray | None = None) -> Section:
+    """The nodes on the first two principal axes of `coordinates`, coloured by their labels."""
     rows = np.random.default_rng(0).permutation(len(coordinates))[:_MOST_POINTS]
     centred = np.pad(coordinates[rows] - coordinates[rows].mean(axis=0), ((0, 0), (0, 1)))
     points = centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1]
     figure, (axis,) = _panels(1, 1, 5)
     groups = pd.Series("" if labels is None else labels[rows], range(len(rows)))
-    names = groups.value_counts().index[:10]
-    axis.scatter(*points[~groups.isin(names)].T, s=8, color="#ccc", linewidths=0)
-    marks = [axis.scatter(*points[groups == name].T, s=8, linewidths=0) for name in names]
+    names = groups.value_counts().index[:_MOST_COLOURS]
+    (x, y), rest = points.T, ~groups.isin(names)
+    axis.scatter(x[rest], y[rest], s=8, color="#ccc", linewidths=0)
+    marks = [axis.scatter(x[groups == n], y[groups == n], s=8, linewidths=0) for n in names]
     if labels is not None:
         figure.legend(
             marks, _labels(names), loc="outside right upper", markerscale=2, frameon=False
@@ -64,7 +88,8 @@ def embedding(coordinates: np.ndarray, labels: np.ndarray | None = None) -> Sect
     return Section("The embedding", text, _png(figure))
 
 
-def confusion(trial: Any, classes: np.ndarray) -> Section:
+def confusion(trial: HeldOutLabels, classes: np.ndarray) -> Section:
+    """The confusion matrix of the held-out labels, for the commonest classes."""
     counts = np.zeros((len(classes), len(classes)), int)
     np.add.at(counts, (trial.classes, trial.predicted), 1)
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_BARS])
@@ -77,16 +102,19 @@ def confusion(trial: Any, classes: np.ndarray) -> Section:
 
 
 def rating_counts(users: np.ndarray, items: np.ndarray) -> Section:
+    """Histograms of how many ratings each user and each item has."""
     figure, axes = _panels(1, 2, 2.6)
     for axis, positions, side in zip(axes, (users, items), ("user", "item"), strict=True):
         counts = np.bincount(positions)
-        axis.hist(counts, np.unique(np.geomspace(1, counts.max() + 1, 25).round()), color=_BLUE)
+        edges = np.unique(np.geomspace(1, counts.max() + 1, 25).round())
+        axis.hist(counts, edges.tolist(), color=_BLUE)
         axis.set(xscale="log", xlabel=f"ratings of the {side}", ylabel=f"{side}s")
     share = len(users) / (len(np.unique(users)) * len(np.unique(items)))
     return Section("Where the holes are", f"{share:.2%} of pairs have a rating.", _png(figure))
 
 
 def rating_fit(truth: np.ndarray, predicted: np.ndarray) -> Section:
+    """The distributions of held-out and predicted ratings, and a calibration plot by decile."""
     figure, (spread, fit) = _panels(1, 2, 3)
     _overlay(spread, truth, predicted, "predicted")
     spread.set(xlabel="rating")
@@ -100,7 +128,10 @@ def rating_fit(truth: np.ndarray, predicted: np.ndarray) -> Section:
 
 
 def column_errors(summary: pd.DataFrame) -> Section:
-    rows: list[Any] = [["column", "kind", "holes", "held-out error", "of the mean or mode"]]
+    """An imputer's `summary_` as a table."""
+    rows: list[list[object]] = [
+        ["column", "kind", "holes", "held-out error", "of the mean or mode"]
+    ]
     for name, kind, note, count, *errors in summary[:_MOST_ROWS].itertuples():
         shown = ["" if np.isnan(error) else f"{error:.4g}" for error in errors]
         rows.append([name, f"{kind}: {note}" if note else kind, f"{count:,}", *shown])
@@ -111,6 +142,7 @@ def column_errors(summary: pd.DataFrame) -> Section:
 
 
 def distributions(holed: pd.DataFrame, filled: pd.DataFrame) -> Section | None:
+    """Observed values beside filled ones, for the columns with the most fills."""
     changed = holed.isna() & filled.notna()
     counts = changed.sum().sort_values(ascending=False, kind="stable")
     names = counts.index[counts > 0][:_MOST_PANELS]
@@ -122,7 +154,7 @@ def distributions(holed: pd.DataFrame, filled: pd.DataFrame) -> Section | None:
         if seen.dtype.kind in "iufM":
             _overlay(axis, seen.to_numpy(), new.to_numpy(), "filled")
         else:
-            shares = seen.value_counts(normalize=True)[:8]
+            shares = seen.value_counts(normalize=True)[:_MOST_CATEGORIES]
             places, fills = np.arange(len(shares)), new.value_counts(normalize=True)
             axis.bar(places - 0.2, shares, 0.4, color=_BLUE)
             axis.bar(places + 0.2, fills.reindex(shares.index).fillna(0), 0.4, color=_ORANGE)
@@ -135,7 +167,8 @@ def distributions(holed: pd.DataFrame, filled: pd.DataFrame) -> Section | None:
     return Section("Observed and filled values", text, _png(figure))
 
 
-def _overlay(axis: Any, seen: np.ndarray, new: np.ndarray, name: str) -> None:
+def _overlay(axis: Axes, seen: np.ndarray, new: np.ndarray, name: str) -> None:
+    """Histograms of the observed values and of the new ones, each scaled to sum to 1."""
     weights = [np.full(len(x), 1 / len(x)) for x in (seen, new)]
     axis.hist([seen, new], 15, weights=weights, color=[_BLUE, _ORANGE], label=["observed", name])
     if seen.dtype.kind == "M":
@@ -144,26 +177,28 @@ def _overlay(axis: Any, seen: np.ndarray, new: np.ndarray, name: str) -> None:
         axis.legend(frameon=False)
 
 
-def _panels(rows: int, columns: int, height: float) -> tuple[Figure, Any]:
+def _panels(rows: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
     figure = Figure((9, height), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False).ravel()
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
-    return figure, axes
+    return figure, list(axes)
 
 
-def _labels(names: Any) -> list[str]:
+def _labels(names: Iterable[object]) -> list[str]:
     """Short, and with no dollar signs for Matplotlib to read as mathematics."""
-    return [" " + " ".join(str(name).split())[:24].replace("$", r"\$") for name in names]
+    texts = (" ".join(str(name).split())[:_MOST_CHARACTERS] for name in names)
+    return [" " + text.replace("$", r"\$") for text in texts]
 
 
 def _part(shown: int, total: int, what: str) -> str:
+    """A sentence that says how much is shown, or nothing if all of it is."""
     return f" {shown:,} of {total:,} {what} are shown." if shown < total else ""
 
 
 def _png(figure: Figure) -> str:
     image = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # A script that the font lacks.
+        warnings.filterwarnings("ignore", "Glyph")  # The font may lack a label's characters.
         figure.savefig(image, format="png", dpi=130)
     return base64.b64encode(image.getvalue()).decode()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int], None] | None]:
-    """A callback that draws one bar a stage on standard error, or None if that is no terminal."""
+    """Yield a callback that draws a bar for each stage on standard error; None off a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
