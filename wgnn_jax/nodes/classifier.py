@@ -164,11 +164,8 @@ class WGNNClassifier(BaseEstimator):
             settings, graph, attributes, labels, estimate, seed, progress or ignore
         )
 
-        self.schema_, self.classes_, self.missingness_ = (
-            Schema.of(attributes),
-            labels.classes,
-            holes,
-        )
+        self.schema_ = Schema.of(attributes)
+        self.classes_, self.missingness_ = labels.classes, holes
         self.probabilities_, self.embedding_ = findings.probabilities, findings.embedding
         self.settings_ = dataclasses.asdict(settings) | findings.chosen
         self.curve_, self.trial_ = findings.curve, findings.trial

@@ -67,7 +67,7 @@ def _means_of_others(means: SparseMatrix, weight: np.ndarray) -> SparseMatrix:
 
 
 def _borrowed(features: np.ndarray, near: np.ndarray, rated: np.ndarray) -> np.ndarray:
-    """Rows with no ratings take their neighbours' mean, `near`, as far as it predicts the others."""
+    """Rows with no ratings take `near`, their neighbours' mean, as far as it fits the others."""
     slopes = np.sum((near * features)[rated], axis=0) / (np.sum(near[rated] ** 2, axis=0) + 1e-9)
     borrowed = np.clip(slopes, 0, 1.2) * near
     borrowed[:, 0] = features[:, 0]

@@ -34,7 +34,7 @@ class Prior(NamedTuple):
 
 
 class Side(NamedTuple):
-    """The users, or the items. Stage 0 leaves the held-out ratings out, and stage 1 has them all."""
+    """The users, or the items. Stage 0 lacks the held-out ratings, and stage 1 has them all."""
 
     ratings: Chunks
     counts: Array  # [2, rows]: of each row's ratings, at each stage
@@ -68,9 +68,8 @@ def lay_out(
     for own, other, prior in zip((users, items), (items, users), priors, strict=True):
         rows = len(prior.features)
         counts = np.stack([np.bincount(part, minlength=rows) for part in (own[~held], own)])
-        sides.append(
-            Side._make((Chunks.of(own, rows, other, z, held), counts.astype(z.dtype), prior))
-        )
+        chunks = Chunks.of(own, rows, other, z, held)
+        sides.append(Side._make((chunks, counts.astype(z.dtype), prior)))
     return jax.device_put(tuple(sides))
 
 

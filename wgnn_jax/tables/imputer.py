@@ -178,16 +178,13 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _given_settings(self) -> dict[str, object]:
         """Those that the caller has changed. Every part of the method is on by default."""
-        counts = {"hidden": self.hidden, "max_steps": self.max_steps}
-        parts = ("graph", "skip", "global_term", "critic")
-        return {
-            **{name: check_count(name, n) for name, n in counts.items() if n is not None},
-            **{
-                name: False
-                for name in parts
-                if getattr(self, name) is not None and not getattr(self, name)
-            },
-        }
+        given: dict[str, object] = {}
+        for name, value in self.get_params().items():
+            if name in ("hidden", "max_steps") and value is not None:
+                given[name] = check_count(name, value)
+            elif name in ("graph", "skip", "global_term", "critic") and value not in (True, None):
+                given[name] = bool(value)
+        return given
 
     def _table(self, X: TableLike, fitting: bool) -> pd.DataFrame:
         """A DataFrame's columns are found by name, and an array's by position."""

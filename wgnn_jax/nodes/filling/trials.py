@@ -67,7 +67,7 @@ def _try_each_block(
     key: Array,
     rng: np.random.Generator,
 ) -> Iterator[tuple[slice, Array, np.ndarray, np.ndarray]]:
-    """Each block, its guesses with some of the probes' cells hidden, its cells, and which those are."""
+    """For each block: its slice, its guesses, its true cells, and which of them were hidden."""
     svd, factors = columns.factorise(key, probes, emptied), None
     for block in columns.blocks:
         cells, loadings = columns.cells(block, svd.vt)
