@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import inspect
 import json
 import re
 from collections import Counter
@@ -14,19 +15,21 @@ import wgnn_jax as wg
 
 ROOT = Path(__file__).parent.parent
 SOURCES = sorted((ROOT / "wgnn_jax").rglob("*.py"))
+# From the bottom up. The folders of one layer don't import each other.
 LAYERS = [
-    "arrays",
-    "memory",
-    "graph",
-    "transport",
-    "embedding",
-    "nn",
-    "tasks",
-    "estimators",
-    "datasets",
-    "io",
-    "cli",
+    {"arrays"},
+    {"memory"},
+    {"graph"},
+    {"transport"},
+    {"embedding"},
+    {"nn"},
+    {"columns", "learning"},
+    {"nodes", "ratings", "tables"},
+    {"io", "datasets"},
+    {"cli"},
 ]
+# In the jobs' folders, only these read what a user passes, and so may import pandas or sklearn.
+FRONT_DOORS = {"classifier", "attributes", "labels", "completer", "imputer", "held_cells"}
 
 
 def test_every_public_name_loads():
@@ -46,25 +49,48 @@ def imported(source):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
-def upward(layer, source):
+def forbidden(folder, source):
     """The package's root offers every layer, so only the top one may import it."""
     targets = [f"{name}.".split(".")[1] for name in imported(source) if name.startswith("wgnn_jax")]
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
-    return [target for target in targets if target not in allowed and layer != LAYERS[-1]]
+    height = next(height for height, layer in enumerate(LAYERS) if folder in layer)
+    allowed = {folder}.union(*LAYERS[:height], {"io"} if folder == "datasets" else ())
+    return [target for target in targets if target not in allowed and folder != "cli"]
+
+
+def folder_of(path):
+    return path.relative_to(ROOT / "wgnn_jax").parts[0].removesuffix(".py")
 
 
 def test_imports_point_down_the_layers():
     for path in SOURCES:
-        layer = path.relative_to(ROOT / "wgnn_jax").parts[0].removesuffix(".py")
-        if not layer.startswith("__"):
-            assert upward(layer, path.read_text(encoding="utf-8")) == [], path
+        if not folder_of(path).startswith("__"):
+            assert forbidden(folder_of(path), path.read_text(encoding="utf-8")) == [], path
 
 
 @pytest.mark.parametrize(
-    "line", ["import wgnn_jax.io.tables", "from wgnn_jax import tasks", "import wgnn_jax as wg"]
+    "line", ["import wgnn_jax.io.tables", "from wgnn_jax import tables", "import wgnn_jax as wg"]
 )
 def test_the_layer_check_sees_every_form_of_import(line):
-    assert upward("graph", f"def f():\n    {line}")
+    assert forbidden("nodes", f"def f():\n    {line}")
+
+
+def test_the_tests_have_the_packages_folders():
+    folders = {path.parent.name for path in ROOT.glob("tests/*/test_*.py")}
+    assert folders == {path.parent.name for path in ROOT.glob("wgnn_jax/*/__init__.py")}
+
+
+PUBLIC = [getattr(wg, name) for name in wg.__all__ if name != "nn"]
+PUBLIC += [getattr(wg.nn, name) for name in wg.nn.__all__]
+
+
+@pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)
+def test_every_public_name_has_a_full_docstring(public):
+    assert ">>>" in public.__doc__
+    if inspect.isfunction(public):
+        assert "Returns:" in public.__doc__
+        arguments = public.__doc__.split("Args:")[1].split("Returns:")[0]
+        words = set(re.findall(r"\w+", arguments))
+        assert set(inspect.signature(public).parameters) - words == set()
 
 
 def test_every_definition_is_used():
@@ -82,13 +108,14 @@ def test_every_definition_is_used():
 
 
 def test_the_core_imports_no_tables_or_files():
-    core = [path for path in SOURCES if path.parent.name in LAYERS[: LAYERS.index("estimators")]]
+    outside = {"__init__", "memory", "columns", "io", "datasets", "cli"}
+    core = [p for p in SOURCES if folder_of(p) not in outside and p.stem not in FRONT_DOORS]
     found = [
         p
         for p in core
         if re.search(r"(import|from) (pandas|pathlib|sklearn)", p.read_text("utf-8"))
     ]
-    assert (len(core) > 20, found) == (True, [])
+    assert (len(core) > 60, found) == (True, [])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import wgnn_jax as wg
 SCRIPT = Path(__file__).with_name("on_a_mesh.py")
 # A proxy would be sent the traffic between the two processes.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
-ENVIRONMENT["PYTHONPATH"] = str(SCRIPT.parents[1])
+ENVIRONMENT["PYTHONPATH"] = str(SCRIPT.parents[2])
 
 
 def run(*commands):

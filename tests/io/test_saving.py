@@ -1,5 +1,5 @@
-"""Saved models. Those under saved/ were fitted to the data below, in each released format."""
-
+import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,79 +8,101 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from saved_models import FITS, NAMES, RATINGS, SAVED, TABLE, answers, imputer, make
 
 import wgnn_jax as wg
+from wgnn_jax.io.models import FORMAT_VERSION, CommandNotes, read_model
 
-SAVED = Path(__file__).parent / "saved" / "1"
-N = 80
-NODE = np.arange(N)
-GRAPH = wg.make_graph(NODE, (NODE + 2) % N, N)
-TABLE = pd.DataFrame({"a": np.sin(NODE) + NODE % 2, "b": np.array(["x", "y"])[NODE % 2]})
-TABLE = TABLE.assign(c=np.cos(NODE)).mask(np.add.outer(NODE, 2 * np.arange(3)) % 5 == 0)
-LABELS = np.where(NODE < 60, np.array(["even", "odd"])[NODE % 2], None)
-
-FITS = {
-    "classifier": lambda preset: wg.WGNNClassifier(preset, layers=1, hidden=4).fit(
-        GRAPH, TABLE, LABELS
-    ),
-    "completer": lambda preset: wg.WGNNCompleter(preset, rank=2, layers=1, max_steps=20).fit(
-        NODE % 16, NODE % 5, NODE % 2 + NODE % 5 / 2, wg.make_graph([0, 1], [2, 3], 16)
-    ),
-    "imputer": lambda preset: wg.GINNImputer(preset, hidden=4, max_steps=40).fit(TABLE),
-}
-NAMES = [f"{kind}-{preset}" for kind in FITS for preset in ("auto", "paper")]
+FORMATS = range(1, FORMAT_VERSION + 1)
+CURRENT = SAVED / str(FORMAT_VERSION)
 
 
-def predictions(model):
-    if isinstance(model, wg.WGNNClassifier):
-        return model.predict_proba(GRAPH, TABLE, LABELS)[:, 0]
-    if isinstance(model, wg.WGNNCompleter):
-        return np.hstack(model.predict_interval(NODE % 17, NODE % 6, 0.5))
-    return model.transform(TABLE)["a"].to_numpy()
+def assert_same_answers(found, wanted, tolerance):
+    assert found.keys() == wanted.keys()
+    for key, values in wanted.items():
+        if all(isinstance(value, float) for value in values):
+            np.testing.assert_allclose(found[key], values, atol=tolerance, err_msg=key)
+        else:
+            assert found[key] == values
 
 
+@pytest.mark.parametrize("version", FORMATS)
 @pytest.mark.parametrize("name", NAMES)
-def test_a_model_saved_in_format_1_opens_whole(name, tmp_path):
-    model = wg.load(SAVED / f"{name}.wgnn")
-    np.testing.assert_allclose(predictions(model), np.loadtxt(SAVED / f"{name}.txt"), atol=2e-3)
-    wg.save(model, tmp_path / "again")
-    np.testing.assert_array_equal(predictions(wg.load(tmp_path / "again")), predictions(model))
+def test_a_model_of_any_format_answers_as_it_did_and_can_be_saved_again(name, version, tmp_path):
+    path = SAVED / str(version) / f"{name}.wgnn"
+    found = answers(name, path)
+    assert_same_answers(found, json.loads(path.with_suffix(".json").read_text()), 1e-3)
+    wg.save(wg.load(path), tmp_path / "again")
+    assert_same_answers(answers(name, tmp_path / "again"), found, 0)
 
 
-def test_another_process_predicts_the_same(tmp_path):
-    model = FITS["classifier"]("auto")
-    wg.save(model, tmp_path / "model")
-    script = "from test_saving import *; print(predictions(wg.load(sys.argv[1])).tolist())"
-    path = f"import sys; sys.path[:0] = {[str(SAVED.parents[1]), str(SAVED.parents[2])]}; "
-    command = [sys.executable, "-c", path + script, tmp_path / "model"]
-    assert subprocess.check_output(command, text=True) == f"{predictions(model).tolist()}\n"
+def test_another_process_answers_the_same(tmp_path):
+    make("classifier-auto", path := tmp_path / "model")
+    script = "from saved_models import *; print(answers('classifier-auto', sys.argv[1]))"
+    imports = f"import sys; sys.path[:0] = {[str(SAVED.parent), str(SAVED.parents[2])]}; "
+    printed = subprocess.check_output([sys.executable, "-c", imports + script, path], text=True)
+    assert printed == f"{answers('classifier-auto', path)}\n"
+
+
+@pytest.mark.parametrize("name", ["classifier-auto", "completer-auto", "imputer-auto"])
+def test_all_that_a_fit_learns_is_saved(name, tmp_path):
+    wg.save(model := FITS[name][0](), tmp_path / "model")
     loaded = wg.load(tmp_path / "model")
-    assert (loaded.get_params(), loaded.settings_) == (model.get_params(), model.settings_)
+    assert loaded.get_params() == model.get_params()
     assert vars(loaded).keys() == vars(model).keys()
 
 
+def test_a_file_names_no_class():
+    sources = "".join(p.read_text("utf-8") for p in Path(wg.__file__).parent.rglob("*.py"))
+    classes = set(re.findall(r"^class (\w+)", sources, re.MULTILINE))
+    for name in NAMES:
+        text = safetensors.numpy.load_file(CURRENT / f"{name}.wgnn")["json"].tobytes().decode()
+        assert classes & set(re.findall(r"\w+", text)) == set()
+
+
+def test_names_that_look_like_the_formats_own_stay_as_they_are(tmp_path):
+    table = TABLE.set_axis(["class", ("array", "0"), 7], axis=1).replace({"x": "list", "y": "0"})
+    wg.save(model := imputer("auto", table, kinds={"class": "numerical"}), tmp_path / "model")
+    loaded = wg.load(tmp_path / "model")
+    pd.testing.assert_frame_equal(loaded.transform(table), model.transform(table))
+    assert loaded.kinds == model.kinds
+
+
+def test_a_commands_notes_stay_with_their_fit_and_off_the_estimator(tmp_path):
+    model = wg.load(SAVED / "1" / "complete-auto.wgnn")
+    assert not hasattr(model, "ids_")
+    wg.save(model, tmp_path / "model")
+    assert [column for column, _ in read_model(tmp_path / "model")[1].ids] == ["who", "film"]
+    wg.save(model.fit(*RATINGS), tmp_path / "model")
+    assert read_model(tmp_path / "model")[1] == CommandNotes()
+
+
+def test_damage_to_any_byte_is_found(tmp_path, rng):
+    content = (CURRENT / "completer-auto.wgnn").read_bytes()
+    for start in rng.integers(len(content), size=300):
+        flipped, zeroed = bytearray(content), bytearray(content)
+        flipped[start] ^= 1 << rng.integers(8)
+        zeroed[start : start + 64] = bytes(len(content[start : start + 64]))
+        for damaged in {bytes(flipped), bytes(zeroed), content[:start]} - {content}:
+            (tmp_path / "model").write_bytes(damaged)
+            with pytest.raises(ValueError, match=r"cut off or damaged|from a newer"):
+                wg.load(tmp_path / "model")
+
+
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("version", "change", "message"),
     [
-        (lambda content: content[:-9], "cut off or damaged"),
-        (lambda content: b"id,a\n1,2\n", "not a saved wgnn-jax model"),
-        (
-            lambda content: content.replace(b'"wgnn-jax":"1"', b'"wgnn-jax":"2"'),
-            "format 2, from a newer",
-        ),
-        (lambda content: content.replace(b'"HeldOut"', b'"os.exec"'), "damaged"),
-        (lambda content: safetensors.numpy.save({"a": np.ones(2)}), "not a saved"),
+        (1, lambda content: content[:-9], "cut off or damaged"),
+        (1, lambda content: content.replace(b'"WGNNCompleter"', b'"posix.system0"'), "damaged"),
+        (1, lambda content: content.replace(b'"doubt"', b'"other"'), "damaged"),
+        (2, lambda content: content.replace(b'"wgnn-jax":"2"', b'"wgnn-jax":"1"'), "damaged"),
+        (2, lambda content: content.replace(b'jax":"2"', b'jax":"9"'), "format 9, from a newer"),
+        (2, lambda content: b"id,a\n1,2\n", "not a saved wgnn-jax model"),
+        (2, lambda content: safetensors.numpy.save({"a": np.ones(2)}), "not a saved"),
     ],
 )
-def test_a_bad_file_is_named(tmp_path, change, message):
-    (tmp_path / "model").write_bytes(change((SAVED / "completer-auto.wgnn").read_bytes()))
+def test_a_bad_file_is_named(tmp_path, version, change, message):
+    content = (SAVED / str(version) / "completer-auto.wgnn").read_bytes()
+    (tmp_path / "model").write_bytes(change(content))
     with pytest.raises(ValueError, match=message):
         wg.load(tmp_path / "model")
-
-
-if __name__ == "__main__":  # Writes the files of a new format.
-    SAVED.mkdir(parents=True)
-    for name in NAMES:
-        kind, preset = name.split("-")
-        wg.save(fitted := FITS[kind](preset), SAVED / f"{name}.wgnn")
-        np.savetxt(SAVED / f"{name}.txt", predictions(fitted), "%.5f")

@@ -10,9 +10,9 @@ from scipy.special import softmax
 
 import wgnn_jax as wg
 from wgnn_jax.embedding.depths import one_step_hop, scaled_cost
-from wgnn_jax.estimators import heads
-from wgnn_jax.nodes.evaluation import Trial
 from wgnn_jax.graph.means import diffusion
+from wgnn_jax.nodes import base_models, ridge, stacking
+from wgnn_jax.nodes.evaluation import Trial
 
 N = 1200
 Y = np.arange(N) % 3
@@ -133,22 +133,23 @@ def test_the_mean_over_a_hub_of_a_million_keeps_float32_precision(rng):
 
 
 def test_nested_folds_share_their_fits_and_never_see_the_judged_labels(monkeypatch):
-    data, fits, mixed = wg.synthetic_graph(), [], []
-    fit_classifiers, fit_ensemble = heads.fit_classifiers, heads.fit_ensemble
+    data, fits, stacked = wg.synthetic_graph(), [], []
+    fit_ridges, judging_folds = ridge.fit_on_features, stacking._judging_folds
 
-    def counted(problem, nodes):
-        fits.append(nodes)
-        return fit_classifiers(problem, nodes)
+    def counted(features, rows, targets):
+        fits.append(targets)
+        return fit_ridges(features, rows, targets)
 
-    def checked(problem, fitted_to, kept, folds, inductive):
-        mixed.append(all(sorted([*fold.kept, *fold.held]) == sorted(kept) for fold in folds))
-        return fit_ensemble(problem, fitted_to, kept, folds, inductive)
+    def checked(labels, kept, *rest):
+        folds = judging_folds(labels, kept, *rest)
+        stacked.append(all(sorted([*fold.kept, *fold.held]) == sorted(kept) for fold in folds))
+        return folds
 
-    monkeypatch.setattr(heads, "fit_classifiers", counted)
-    monkeypatch.setattr(heads, "fit_ensemble", checked)
+    monkeypatch.setattr(ridge, "fit_on_features", counted)
+    monkeypatch.setattr(stacking, "_judging_folds", checked)
     roomy = wg.WGNNClassifier().fit(data.graph, data.x, data.y, data.train_mask)
-    assert (len(fits), mixed) == (10 + 5 + 1, [True] * 6)  # Without two folds, one, and none.
-    monkeypatch.setattr(heads, "_REMEMBERED_CELLS", 1)
+    assert (len(fits), stacked) == (10 + 5 + 1, [True] * 6)  # Without two folds, one, and none.
+    monkeypatch.setattr(base_models, "_REMEMBERED_CELLS", 1)
     tight = wg.WGNNClassifier().fit(data.graph, data.x, data.y, data.train_mask)
     np.testing.assert_array_equal(tight.predict_proba(), roomy.predict_proba())
     assert tight.estimated_accuracy_ == roomy.estimated_accuracy_

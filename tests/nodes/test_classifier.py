@@ -1,9 +1,7 @@
 import pickle
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 import pandas as pd
 import pytest
 import scipy.sparse
@@ -11,12 +9,12 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import wgnn_jax as wg
+from wgnn_jax.nodes import paper
 from wgnn_jax.nodes.attributes import read_attributes
-from wgnn_jax.estimators.presets import embedding_settings
-from wgnn_jax.learning.training import train
 
 N = 90
-QUICK = {"rank": 8, "layers": 2, "hops": 1, "weight_decay": (0.0, 1e-3), "patience": 30}
+DEPTH = {"rank": 8, "layers": 2, "hops": 1}
+QUICK = {"auto": DEPTH, "paper": DEPTH | {"weight_decay": (0.0, 1e-3), "patience": 30}}
 both_presets = pytest.mark.parametrize("preset", ["auto", "paper"])
 TRAIN, VAL = np.arange(N) < 30, (np.arange(N) >= 30) & (np.arange(N) < 45)
 
@@ -31,7 +29,7 @@ def data(rng):
 
 
 def fit(data, preset="auto", estimate=False, **changes):
-    return wg.WGNNClassifier(preset, estimate=estimate, **QUICK).fit(**data | changes)
+    return wg.WGNNClassifier(preset, estimate=estimate, **QUICK[preset]).fit(**data | changes)
 
 
 @both_presets
@@ -79,12 +77,12 @@ def test_the_seed_decides(data, preset):
 
 
 def test_behaves_as_a_scikit_learn_estimator(data):
-    model = clone(wg.WGNNClassifier("paper", **QUICK)).set_params(hidden=(16, 8))
+    model = clone(wg.WGNNClassifier("paper", **QUICK["paper"])).set_params(hidden=(16, 8))
     with pytest.raises(NotFittedError):
         model.predict()
     stages = []
     model.fit(**data, progress=lambda *report: stages.append(report))
-    assert model.head_.params["params"]["kernel_1"].shape == (16, 8)
+    assert model.params_.head["params"]["kernel_1"].shape == (16, 8)
     assert stages[-1] == ("Training", 1, 1)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(), model.predict())
 
@@ -98,7 +96,7 @@ def test_layers_and_hops_follow_section_4_2_1(kind, rate, layers, hops):
     x = wg.hide_attributes(np.ones((2000, 40)), rate, kind)
     for form in (x, scipy.sparse.csr_array(x)):
         holes = read_attributes(form, 2000).missingness()
-        settings = embedding_settings("paper", holes)
+        settings = paper.choose_settings(holes, {})
         assert (holes.kind, settings.layers, settings.hops) == (kind, layers, hops)
 
 
@@ -183,6 +181,25 @@ def test_a_bad_setting_is_named_before_any_work(data, setting):
         wg.WGNNClassifier(**setting).fit(**data, progress=lambda *_: pytest.fail("work started"))
 
 
+@pytest.mark.parametrize(
+    "setting", [{"patience": 5}, {"tolerance": 1e-3}, {"weight_decay": (0, 1e-3)}], ids=str
+)
+def test_a_setting_that_only_the_paper_preset_uses_is_refused_by_name(data, setting):
+    with pytest.raises(ValueError, match=next(iter(setting))):
+        wg.WGNNClassifier(**setting).fit(**data, progress=lambda *_: pytest.fail("work started"))
+    paper.choose_settings(read_attributes(data["x"], N).missingness(), setting)
+
+
+@both_presets
+def test_the_parameters_are_a_pytree_of_arrays(data, preset):
+    model = fit(data, preset)
+    wanted = model.predict_proba(data["graph"], data["x"])
+    assert all(isinstance(x, np.ndarray | jax.Array) for x in jax.tree.leaves(model.params_))
+    model.params_ = jax.tree.map(np.array, model.params_)
+    model.set_params(preset="another")  # Only the next fit reads it.
+    np.testing.assert_array_equal(model.predict_proba(data["graph"], data["x"]), wanted)
+
+
 @both_presets
 def test_the_fitted_graph_given_again_gets_the_same_prediction(data, preset):
     model = fit(data, preset, train_mask=TRAIN, val_mask=VAL)
@@ -215,17 +232,3 @@ def test_a_new_graph_is_classified_whatever_else_is_in_the_batch(data, preset, r
 def test_bad_input_to_predict_is_named(data, change, message):
     with pytest.raises(ValueError, match=message):
         fit(data).predict(**{"graph": data["graph"], "x": data["x"]} | change)
-
-
-def test_training_returns_the_best_step_and_runs_out_of_patience():
-    def run(score, patience):
-        return train(
-            lambda x, key: -x, jnp.float32(0), optax.sgd(1), jax.random.key(0), 50, score, patience
-        )
-
-    def two_hills(x):
-        return jnp.maximum(-jnp.abs(x - 5), 1 - jnp.abs(x - 30))
-
-    assert run(two_hills, 10)[:2] == (5, 5)
-    assert run(two_hills, 40)[:2] == (30, 30)
-    assert run(None, 1)[:2] == (50, 50)

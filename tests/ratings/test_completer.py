@@ -101,9 +101,14 @@ def test_the_paper_preset_learns(world):
 
 @pytest.mark.parametrize("preset", ["auto", "paper"])
 def test_one_rating_of_zero_is_enough(preset):
-    model = wg.WGNNCompleter(preset, max_steps=3).fit([1], [0], [0])
+    model = wg.WGNNCompleter(preset, max_steps=3 if preset == "paper" else None).fit([1], [0], [0])
     assert model.predict([0, 1, 2], [0, 0, 5]).tolist() == [0, 0, 0]
     assert np.isfinite(model.predict_interval([0], [0])).all()
+
+
+def test_a_setting_that_the_preset_does_not_use_is_refused_by_name():
+    with pytest.raises(ValueError, match='"auto" preset does not use max_steps'):
+        wg.WGNNCompleter(max_steps=3).fit([1], [0], [0])
 
 
 @pytest.mark.parametrize(

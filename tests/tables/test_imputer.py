@@ -18,10 +18,9 @@ from sklearn.utils.estimator_checks import check_estimator
 import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.graph.similarity import nearest
-from wgnn_jax.tasks import adversarial
-from wgnn_jax.tables.gaussian import Gaussian
-from wgnn_jax.tasks.settings import ImputationSettings
 from wgnn_jax.learning.training import train
+from wgnn_jax.tables import adversarial
+from wgnn_jax.tables.gaussian import Gaussian
 
 N = 300
 KEY = jax.random.key(0)
@@ -127,8 +126,13 @@ def test_five_rows_with_kinds_overridden(preset):
     assert not model.sample(table, 1)[0][["a", "b"]].isna().any(axis=None)
 
 
-def test_passes_the_estimator_checks():
+@pytest.mark.parametrize("part", ["skip", "global_term", "critic"])
+def test_switching_off_a_part_that_the_preset_lacks_is_refused_by_name(part):
+    with pytest.raises(ValueError, match=f'"auto" preset does not use {part}'):
+        wg.GINNImputer(**{part: False}).fit(HOLED_IRIS)
 
+
+def test_passes_the_estimator_checks():
     check_estimator(wg.GINNImputer(hidden=4, max_steps=2, graph=False))
 
 
@@ -171,15 +175,15 @@ def test_the_similarity_graph_links_like_rows_at_any_size(iris_graph):
 
 
 def test_the_critic_gives_the_autoencoder_a_gradient(iris_graph):
-    x, settings = iris_graph.nodes, ImputationSettings(8, 1, True, True, True, True)
-    table = adversarial.Table(diffusion(iris_graph, 150), x, jnp.nanmean(x, axis=0), None, None)
-    critic = adversarial.critic(4).init(KEY, x[:1])
+    x, network = iris_graph.nodes, wg.nn.GINN(8)
+    rows = adversarial.RowGraph(diffusion(iris_graph, 150), x, jnp.nanmean(x, axis=0))
+    critic = adversarial.initial_critic(KEY, x)
 
-    def loss(params):
-        logits = adversarial.reconstruct(settings, params, table, KEY)
+    def loss(weights):
+        logits = adversarial.reconstruct(network, weights, rows)
         return adversarial.adversarial_loss(critic, logits, x, KEY)
 
-    gradient = jax.grad(loss)(adversarial.autoencoder(settings).init(KEY, iris_graph))["params"]
+    gradient = jax.grad(loss)(network.init(KEY, iris_graph))["params"]
     assert set(gradient) == {"encoder", "decoder", "skip", "global"}
     assert all(0 < jnp.abs(layer["kernel"]).max() < np.inf for layer in gradient.values())
 

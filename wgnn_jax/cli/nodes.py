@@ -78,8 +78,10 @@ def embed(flags: Flags) -> None:
     run = Run("Node embedding", flags)
     data = _load(run)
     with progress_bars() as progress:
-        settings = pick(flags, _SETTINGS) | {"random_state": flags.seed, "progress": progress}
-        coordinates = np.asarray(wg.embed(data.graph, data.x, **settings).coordinates)
+        embedding = wg.embed(
+            data.graph, data.x, random_state=flags.seed, progress=progress, **pick(flags, _SETTINGS)
+        )
+    coordinates = np.asarray(embedding.coordinates)
     table = pd.DataFrame(coordinates, data.ids).add_prefix("z").reset_index(allow_duplicates=True)
     run.write(table, ("coordinates", 1))
     run.finish(None, lambda plots: [plots.holes(data.x), plots.embedding(coordinates)])
@@ -121,7 +123,7 @@ def _read_files(run: Run, model: "wg.WGNNClassifier | None", fitted_label: str |
         raise ValueError(f"--label {id} is the id column. Name the ids with --id.")
     y, left_out = np.full(len(ids), None), [id, *(flags.ignore or ())]
     if flags.label is not None:
-        classes = () if model is None else model.classes_
+        classes = [] if model is None else list(model.classes_)
         y = on_nodes(table.categories(flags.label, "--label", classes), ids).to_numpy(object)
         left_out.append(flags.label)
     if model is not None and model.schema_.encoder is not None:

@@ -37,7 +37,7 @@ def complete(flags: Flags) -> None:
 
     model = wg.WGNNCompleter(random_state=flags.seed, **pick(flags, "preset rank layers hops"))
     with progress_bars() as progress:
-        model.fit(*train, user_graph=graphs[0], item_graph=graphs[1], progress=progress)
+        model.fit(*train, *graphs, progress=progress)
     run.notes = CommandNotes(ids=[(side.name, side.tolist()) for side in ids])
     run.figures["repeats"] = model.repeats_
     if model.repeats_:

@@ -64,7 +64,8 @@ def predict(flags: Flags, model: "wg.GINNImputer", notes: CommandNotes) -> None:
         raise ValueError("Pass the table to fill, after the model, and --output FILE.")
     run, table = _start(flags)
     holed = table.typed_as(model.encoder_)
-    holed, filled = (x.rename(columns=table.name_of) for x in (holed, model.transform(holed)))
+    filled: pd.DataFrame = model.transform(holed)
+    holed, filled = (x.rename(columns=table.name_of) for x in (holed, filled))
     _write(run, table, holed, filled)
     run.finish()
 

@@ -100,7 +100,8 @@ def build(annotation: Tree, tree: Tree) -> Tree:
     """`tree`, with a record in place of each dict for which `annotation` names one."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (list, tuple) and _fields(arguments[0]):
-        return origin(build(arguments[0], item) for item in tree)
+        items = [build(arguments[0], item) for item in tree]
+        return items if origin is list else tuple(items)
     options = arguments if origin in (types.UnionType, typing.Union) else (annotation,)
     records = [option for option in options if _fields(option)]
     if not records or (tree is None and types.NoneType in options):

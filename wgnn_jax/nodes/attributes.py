@@ -60,7 +60,7 @@ class Attributes:
     @cached_property
     def holes(self) -> np.ndarray | csr_array:
         """Booleans, dense or sparse like `values`; the rows of blank nodes may hold anything."""
-        if not scipy.sparse.issparse(self.values):
+        if isinstance(self.values, np.ndarray):
             return np.isnan(self.values)
         return _with_entries(self.values, np.isnan(self.values.data))
 
@@ -89,28 +89,32 @@ class Attributes:
         """With `fill[j]` in the holes of column j; if `centred`, less `fill[j]` in every cell."""
         dtype = jax.dtypes.canonicalize_dtype(float)
         values = self._with(fill.astype(self.values.dtype))
-        if not scipy.sparse.issparse(values):
+        if isinstance(values, np.ndarray):
             if centred:
                 values -= fill.astype(values.dtype)
             return values.astype(dtype, copy=False)
         values.eliminate_zeros()
         left, right = self.blank[:, None].astype(dtype) - centred, fill[:, None].astype(dtype)
-        return dataclasses.replace(SparseMatrix.of(values.astype(dtype)), left=left, right=right)
+        entries, (left, right) = (
+            SparseMatrix.of(values.astype(dtype)),
+            jax.device_put((left, right)),
+        )
+        return dataclasses.replace(entries, left=left, right=right)
 
     def dense_columns(self, columns: np.ndarray | slice) -> np.ndarray:
         """Some columns, with NaN in every hole."""
-        if not scipy.sparse.issparse(self.values):
+        if isinstance(self.values, np.ndarray):
             return self.values[:, columns]
         return np.where(self.blank[:, None], np.nan, self._by_column[:, columns].toarray())
 
     def blocks(self) -> Iterator[Block]:
         """All the columns, a few at a time, so that no second copy of a dense array is made."""
-        (nodes, columns), sparse = self.values.shape, scipy.sparse.issparse(self.values)
+        (nodes, columns), sparse = self.values.shape, not isinstance(self.values, np.ndarray)
         width = columns if sparse else max(8, 2**22 // nodes)
         for start in range(0, columns, width):
             block = slice(start, start + width)
             if sparse:
-                entries = self._with(0).tocsc()
+                entries = csc_array(self._with(0))
                 entries.eliminate_zeros()
             else:
                 part = self.values[:, block]
@@ -120,14 +124,14 @@ class Attributes:
 
     @cached_property
     def _by_column(self) -> csc_array:
-        return self.values.tocsc()
+        return csc_array(self.values)
 
     def _with(self, fill: np.ndarray | float) -> np.ndarray | csr_array:
         """`values` with `fill`, which is one number or one for each column, in place of NaN."""
-        if not scipy.sparse.issparse(self.values):
+        if isinstance(self.values, np.ndarray):
             return np.where(self.holes, fill, self.values)
         data = self.values.data
-        fill = fill[self.values.indices] if np.ndim(fill) else fill
+        fill = fill[self.values.indices] if isinstance(fill, np.ndarray) else fill
         return _with_entries(self.values, np.where(np.isnan(data), fill, data))
 
 
@@ -151,21 +155,18 @@ def read_attributes(
     `observed` is True for each node or cell that is known; the others are holes whatever they hold.
     With the `schema` of a fit, `x` is encoded as it was then, and may be all holes.
     """
-    if hasattr(x, "todense") and not scipy.sparse.issparse(x):
-        x = SparseMatrix.of(x).to_scipy()
-    elif not scipy.sparse.issparse(x) and not isinstance(x, pd.DataFrame):
-        x = np.asarray(x)
-    if x.ndim != 2 or x.shape[0] != num_nodes or x.shape[1] == 0:
+    cells = as_cells(x)
+    if cells.ndim != 2 or cells.shape[0] != num_nodes or cells.shape[1] == 0:
         raise ValueError(
             f"x must have a row for each of the graph's {num_nodes} nodes and at least one column, "
-            f"got shape {x.shape}."
+            f"got shape {cells.shape}."
         )
-    blank, known = read_observed(observed, x.shape)
+    blank, known = read_observed(observed, cells.shape)
     encoder = None if schema is None else schema.encoder
-    if scipy.sparse.issparse(x):
-        values = _sparse(x, blank, known)
+    if scipy.sparse.issparse(cells):
+        values = _sparse(cells, blank, known)
     else:
-        values, encoder = _dense(x, blank, known, encoder, schema is None)
+        values, encoder = _dense(cells, blank, known, encoder, schema is None)
     if schema is not None and values.shape[1] != schema.width:
         raise ValueError(f"x has {values.shape[1]} columns, and had {schema.width} in fit.")
     _check_magnitude(values)
@@ -175,8 +176,15 @@ def read_attributes(
     return attributes
 
 
+def as_cells(x: Matrix) -> np.ndarray | pd.DataFrame | scipy.sparse.sparray:
+    """JAX's sparse matrices become SciPy's, and lists and other arrays become NumPy's."""
+    if scipy.sparse.issparse(x) or isinstance(x, pd.DataFrame):
+        return x
+    return SparseMatrix.of(x).to_scipy() if hasattr(x, "todense") else np.asarray(x)
+
+
 def read_observed(
-    observed: Matrix | None, shape: tuple[int, int]
+    observed: Matrix | None, shape: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The nodes marked as unobserved, and the cells marked as observed if they are marked."""
     if observed is None:
@@ -184,15 +192,18 @@ def read_observed(
     if scipy.sparse.issparse(observed):
         job = f"Marking the holes among {shape[0]:,} × {shape[1]:,} cells"
         advice = "Holes are stored one by one; observed can also mark whole nodes, at no cost."
-        check_memory(_HOLE_BYTES * (shape[0] * shape[1] - observed.nnz), job, advice)
-        observed = observed.toarray()
+        marks = csr_array(observed)
+        check_memory(_HOLE_BYTES * (shape[0] * shape[1] - marks.nnz), job, advice)
+        observed = marks.toarray()
     observed = np.asarray(observed)
     if observed.dtype != bool or observed.shape not in (shape, shape[:1]):
         raise ValueError(
             f"observed must be booleans of shape {shape[:1]}, one a node, or {shape}, one a cell; "
             f"got {observed.dtype} of shape {observed.shape}."
         )
-    return (~observed, None) if observed.ndim == 1 else (~observed.any(axis=1), observed)
+    return (
+        (~observed, None) if observed.ndim == 1 else (np.asarray(~observed.any(axis=1)), observed)
+    )
 
 
 def with_holes(
@@ -216,7 +227,7 @@ def _dense(
     if isinstance(x, np.ndarray) and x.dtype.kind in "biuf":
         x = x.astype(np.result_type(x, np.float32), copy=False)
         return with_holes(x, blank, known), encoder
-    table = with_holes(pd.DataFrame(x), blank, known)
+    table: pd.DataFrame = with_holes(pd.DataFrame(x), blank, known)
     if encoder is None:
         # A column of holes keeps its place, as it does in an array.
         fitted = ColumnEncoder.fit(table, find_ids=False).columns

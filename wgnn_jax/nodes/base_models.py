@@ -55,8 +55,10 @@ def fitter(
         # Every fit takes all the training rows, with zeros for those that it may not see. So they
         # all have one shape, and share their compiled programs.
         targets = known(nodes)[rows]
+        on_depths, on_pattern = ridge.fit_on_features(features, rows, targets)
         return BaseModels(
-            *ridge.fit_on_features(features, rows, targets),
+            on_depths,
+            on_pattern,
             ridge.fit_on_attributes(features.own, rows, targets) if many else None,
             fit_network(features, rows, targets) if many else None,
         )

@@ -4,7 +4,6 @@ import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from wgnn_jax.nodes.attributes import Attributes
 
@@ -38,7 +37,7 @@ class ColumnScaler(NamedTuple):
         def scaled(cells: np.ndarray, j: np.ndarray) -> np.ndarray:
             return np.arcsinh((cells - self.median[j]) / self.spread[j]) - origin[j]
 
-        if scipy.sparse.issparse(x):
+        if not isinstance(x, np.ndarray):
             values = x.astype(np.float32)
             values.data[:] = scaled(x.data, x.indices)
         else:

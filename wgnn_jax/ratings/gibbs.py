@@ -97,8 +97,8 @@ def run_window(
         totals = jax.tree.map(lambda t, x: t + x / SWEEPS, totals, (of_users, of_items))
         return ((users, items), totals), None
 
-    zeros = tuple(Summary(0 * s.latent, 0 * s.noise, 0 * s.noise) for s in states)
-    return lax.scan(sweep, (states, zeros), jax.random.split(key, (SWEEPS, 2)))[0]
+    for_users, for_items = (Summary(0 * s.latent, 0 * s.noise, 0 * s.noise) for s in states)
+    return lax.scan(sweep, (states, (for_users, for_items)), jax.random.split(key, (SWEEPS, 2)))[0]
 
 
 def _update(

@@ -13,7 +13,7 @@ from wgnn_jax.graph.means import diffusion
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import seed_of
 from wgnn_jax.memory import check_memory
-from wgnn_jax.nodes.attributes import Matrix, read_attributes, read_observed, with_holes
+from wgnn_jax.nodes.attributes import Matrix, as_cells, read_attributes, read_observed, with_holes
 from wgnn_jax.nodes.filling.blocks import ColumnBlocks
 from wgnn_jax.nodes.filling.guesses import guesses, with_nearby
 from wgnn_jax.nodes.filling.trials import hidden_cell_moments
@@ -63,10 +63,9 @@ def fill_attributes(
     nodes = count_nodes(graph)
     if columns is not None and len(columns) == 0:
         raise ValueError("columns is empty. Pass None to fill them all.")
-    if not hasattr(x, "todense") and not isinstance(x, pd.DataFrame):
-        x = np.asarray(x)
-    if isinstance(x, pd.DataFrame) or x.dtype.kind not in "biuf":
-        table = with_holes(pd.DataFrame(x), *read_observed(observed, x.shape))
+    cells = as_cells(x)
+    if isinstance(cells, pd.DataFrame) or cells.dtype.kind not in "biuf":
+        table: pd.DataFrame = with_holes(pd.DataFrame(cells), *read_observed(observed, cells.shape))
         if columns is not None and (absent := [c for c in columns if c not in table.columns]):
             raise ValueError(f"columns names {absent[0]!r}, which is not a column of x.")
         encoder = ColumnEncoder.fit(table)
@@ -75,12 +74,12 @@ def fill_attributes(
         table = encoder.write(table, values)
         table = table if columns is None else table[list(columns)]
         return table if isinstance(x, pd.DataFrame) else table.to_numpy()
-    attributes = read_attributes(x, nodes, observed)
-    everything = np.arange(x.shape[1])
+    attributes = read_attributes(cells, nodes, observed)
+    everything = np.arange(cells.shape[1])
     try:
-        wanted = everything if columns is None else everything[list(columns)]
+        wanted = everything if columns is None else everything[np.array(columns)]
     except IndexError as error:
-        raise ValueError(f"columns must be positions among the {x.shape[1]} of x.") from error
+        raise ValueError(f"columns must be positions among the {len(everything)} of x.") from error
     size = nodes * len(wanted) * attributes.values.dtype.itemsize
     check_memory(size, "The filled array", "Ask for some of its columns= at a time.")
     blocks = ColumnBlocks(attributes, wanted, groups=np.arange(len(wanted)))

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-import scipy.sparse
 from jax import Array
 
 from wgnn_jax.embedding.svd import truncated_svd
@@ -41,14 +40,14 @@ class ColumnBlocks:
         self._width = max(block.stop - block.start for block in self.blocks)
         self._centre = attributes.column_means()
         self._spread = _spreads(attributes, self._centre)
-        if scipy.sparse.issparse(x):  # It is centred later, so that it stays sparse.
-            self._offset, x = self._centre / self._spread, x.astype(float)
-            x.data /= self._spread[x.indices]
+        if not isinstance(x, np.ndarray):  # It is centred later, so that it stays sparse.
+            self._offset, scaled = self._centre / self._spread, x.astype(float)
+            scaled.data /= self._spread[x.indices]
         else:
             self._offset = np.zeros_like(self._centre)
-            x = (x - self._centre.astype(x.dtype)) / self._spread.astype(x.dtype)
-            x = x.astype(np.float32)
-        self._scaled = dataclasses.replace(attributes, values=x)
+            scaled = (x - self._centre.astype(x.dtype)) / self._spread.astype(x.dtype)
+            scaled = scaled.astype(np.float32)
+        self._scaled = dataclasses.replace(attributes, values=scaled)
         self._own = jax.device_put(self._scaled.filled(self._offset, centred=True))
 
     def factorise(self, key: Array, probes: np.ndarray, emptied: np.ndarray) -> Factorised:
