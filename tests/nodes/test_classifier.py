@@ -58,7 +58,7 @@ def test_labels_outside_the_masks_change_nothing(data, preset):
 
 def test_validation_labels_are_never_trained_on(data):
     def one_epoch(y):
-        settings = QUICK | {"preset": "paper", "max_epochs": 1, "weight_decay": 0}
+        settings = QUICK["paper"] | {"preset": "paper", "max_epochs": 1, "weight_decay": 0}
         return wg.WGNNClassifier(**settings).fit(**data | {"y": y}, val_mask=VAL).predict_proba()
 
     np.testing.assert_array_equal(one_epoch(data["y"]), one_epoch(np.where(VAL, 9, data["y"])))
@@ -68,7 +68,7 @@ def test_validation_labels_are_never_trained_on(data):
 def test_the_seed_decides(data, preset):
     first, again = fit(data, preset).predict_proba(), fit(data, preset).predict_proba()
     other = (
-        wg.WGNNClassifier(preset, random_state=1, estimate=False, **QUICK)
+        wg.WGNNClassifier(preset, random_state=1, estimate=False, **QUICK[preset])
         .fit(**data)
         .predict_proba()
     )
