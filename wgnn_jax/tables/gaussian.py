@@ -20,7 +20,11 @@ class Gaussian(NamedTuple):
     precision: Array
 
     def condition(self, x: Array, holes: Array, push: Array | float = 0.0) -> Array:
-        """`x` with the conditional mean where `holes` is 1, by conjugate gradients row by row."""
+        """`x` with the conditional mean where `holes` is 1, by conjugate gradients row by row.
+
+        All rows take the same few steps. JAX's `cg` under `vmap` checks each row at each step,
+        which costs a third more on narrow tables, and this runs in every training step.
+        """
         scale = holes / jnp.diag(self.precision)[None]
 
         def step(_: Array, loop: tuple[Array, ...]) -> tuple[Array, ...]:
