@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,10 +21,24 @@ from benchmarks.problems import EPSILON, LEARNING_RATE, TOLERANCE, Arrays
 # The port stores about this many arrays a step for its gradient. Where those would pass the memory
 # or its steps the limit, it runs fewer, and its time is scaled up. That spares it checkpoints.
 _PORT_ARRAYS, _PORT_BYTES, _PORT_STEPS = 5.5, 6e9, 250
+# The steps at which the port's variants are compared, to choose the one that is timed.
+_TRIAL_STEPS = 10
+# A GPU is slow to change from one process to another, and a call can take under a millisecond. So
+# there a turn repeats the call for this many seconds, and gives the median.
+_GPU_TURN_SECONDS = 0.05
 
 Run = Callable[[], Any]
 
-_runs: dict[str, Run] = {}
+
+class Variants(NamedTuple):
+    """Several ways to do a task, of which the fastest at a short trial is timed."""
+
+    trials: dict[str, Run]
+    in_full: Callable[[str], Run]
+
+
+_runs: dict[str, Any] = {}
+_results: dict[str, Any] = {}
 _notes: dict[str, dict[str, Any]] = {}
 
 
@@ -92,33 +106,57 @@ def _wgnn_training(arrays: Arrays) -> Run:
     return lambda: jax.block_until_ready(step(params, state, x))[0]
 
 
-def port(arrays: Arrays, task: str) -> Run:
-    """The fastest of the port's variants at this task."""
+def port(arrays: Arrays, task: str) -> Variants:
+    """Each of the port's variants. On a GPU, those that allow it are also run as CUDA graphs."""
     import torch
 
     from benchmarks.port import DEVICE, VARIANTS
 
-    def finished(run: Callable[[int], torch.Tensor], steps: int) -> torch.Tensor:
-        out = run(steps)
-        if DEVICE.type == "cuda":
-            torch.cuda.synchronize()
-        return out
-
-    build = _port_training if task == "training" else partial(_port_barycenters, task=task)
-    trials = []
-    for variant in VARIANTS:
-        run = partial(finished, build(arrays, variant))
-        first, *later = (_seconds(partial(run, 10)) for _ in range(4))
-        trials.append((min(later), first - min(later), variant, run))
-    _, warm_up, variant, run = min(trials)
     wanted = steps = fixed_steps(task) or int(
         arrays["steps"].max() if task == "tolerance" else arrays["gradient_steps"]
     )
     if "gradient" in task:
         entries = (len(arrays["senders"]) + len(arrays["histograms"])) * len(arrays["cost"])
         steps = min(wanted, _PORT_STEPS, int(_PORT_BYTES / (4 * _PORT_ARRAYS * entries)))
-    _notes[task].update(variant=variant, warm_up=warm_up, scale=wanted / steps)
-    return lambda: run(steps).cpu()
+    _notes[task]["scale"] = wanted / steps
+    build = _port_training if task == "training" else partial(_port_barycenters, task=task)
+
+    def finished(run: Run) -> torch.Tensor:
+        out = run()
+        if DEVICE.type == "cuda":
+            torch.cuda.synchronize()
+        return out
+
+    def prepare(name: str, steps: int) -> Run:
+        variant, _, graphed = name.partition(", ")
+        # Each gets its own tensors, since autograd ties a tensor to the stream that first used it.
+        run = partial(build(arrays, variant), steps)
+        return partial(finished, _as_cuda_graph(run) if graphed else run)
+
+    names = list(VARIANTS)
+    if DEVICE.type == "cuda":
+        names += [f"{variant}, CUDA graph" for variant in VARIANTS if "sparse" not in variant]
+    trials = {name: prepare(name, _TRIAL_STEPS) for name in names}
+    return Variants(trials, partial(prepare, steps=steps))
+
+
+def _as_cuda_graph(run: Run) -> Run:
+    """Records all of `run`'s kernels once, so that a call launches them with no Python between."""
+    import torch
+
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        for _ in range(3):
+            run()
+    with torch.cuda.graph(graph, stream=stream):
+        out = run()
+
+    def replay(inputs_kept_alive_by: Run = run) -> torch.Tensor:
+        graph.replay()
+        return out
+
+    return replay
 
 
 def _port_barycenters(arrays: Arrays, variant: str, task: str) -> Callable[[int], Any]:
@@ -141,11 +179,13 @@ def _port_barycenters(arrays: Arrays, variant: str, task: str) -> Callable[[int]
 def _port_training(arrays: Arrays, variant: str) -> Callable[[int], Any]:
     import torch
 
-    from benchmarks.port import TwoLayers
+    from benchmarks.port import DEVICE, TwoLayers
 
     model = TwoLayers(arrays, variant)
     # With a rate of zero Adam does all its work, and every call takes the first step again.
-    optimizer = torch.optim.Adam(model.params.values(), 0, fused=True)
+    optimizer = torch.optim.Adam(
+        model.params.values(), 0, fused=True, capturable=DEVICE.type == "cuda"
+    )
 
     def run(steps: int) -> torch.Tensor:
         optimizer.zero_grad()
@@ -156,20 +196,32 @@ def _port_training(arrays: Arrays, variant: str) -> Callable[[int], Any]:
     return run
 
 
-def pot(arrays: Arrays, task: str) -> Run:
+def pot(arrays: Arrays, task: str) -> Run | Variants:
     """One call a node, with the fastest of POT's methods: plain scalings, here in float64."""
     import ot
 
     if task == "images":
-        images, epsilon = arrays["images"], float(arrays["epsilon"])
-        # Its default floor of 1e-30 on the kernel's products is wrong for shapes far apart.
-        return lambda: ot.bregman.convolutional_barycenter2d(images, epsilon, stabThr=1e-300)
+        return _pot_images(arrays["images"], float(arrays["epsilon"]))
     histograms, cost = arrays["histograms"].astype(float), arrays["cost"].astype(float)
     solve = partial(ot.bregman.barycenter, M=cost, reg=EPSILON, stopThr=0, warn=False)
     problems = list(zip(_neighborhoods(arrays), _steps(arrays, task), strict=True))
     return lambda: np.array(
         [solve(histograms[rows].T, numItermax=steps) for rows, steps in problems]
     )
+
+
+def _pot_images(images: np.ndarray, epsilon: float) -> Variants:
+    """With NumPy, and with PyTorch's tensors on the GPU if there is one."""
+    import ot
+    import torch
+
+    # Its default floor of 1e-30 on the kernel's products is wrong for shapes far apart.
+    solve = partial(ot.bregman.convolutional_barycenter2d, reg=epsilon, stabThr=1e-300)
+    runs: dict[str, Run] = {"NumPy": partial(solve, images)}
+    if torch.cuda.is_available():
+        tensor = torch.as_tensor(images, device="cuda")
+        runs["PyTorch"] = lambda: solve(tensor).cpu()
+    return Variants(runs, runs.__getitem__)
 
 
 def ott(arrays: Arrays, task: str) -> Run:
@@ -198,7 +250,7 @@ def ott(arrays: Arrays, task: str) -> Run:
     return lambda: np.concatenate([function(*inputs) for function, inputs in batches])[places]
 
 
-CONTENDERS: dict[str, Callable[[Arrays, str], Run]] = {
+CONTENDERS: dict[str, Callable[[Arrays, str], Run | Variants]] = {
     "wgnn": wgnn,
     "port": port,
     "POT": pot,
@@ -206,18 +258,37 @@ CONTENDERS: dict[str, Callable[[Arrays, str], Run]] = {
 }
 
 
-def start(name: str, path: Path, task: str) -> tuple[float, np.ndarray]:
-    """Set this process up for a contender's task. Returns its first call's seconds and result."""
+def warm_up(name: str, path: Path, task: str) -> None:
+    """Set this process up for a contender's task, and make the call that compiles it."""
     warnings.filterwarnings("ignore", module="torch|jaxopt|benchmarks.port")
     _notes[task] = {}
-    _runs[task] = CONTENDERS[name](dict(np.load(path)), task)
-    began = time.perf_counter()
+    run = _runs[task] = CONTENDERS[name](dict(np.load(path)), task)
+    if isinstance(run, Variants):
+        for trial in run.trials.values():
+            trial()
+    else:
+        began = time.perf_counter()
+        _results[task] = run()
+        _notes[task]["first"] = time.perf_counter() - began
+
+
+def settle(task: str) -> np.ndarray:
+    """Choose the fastest variant, if the task has several. Returns the task's result."""
+    if not isinstance(variants := _runs[task], Variants):
+        return np.asarray(_results.pop(task))
+    times = {name: min(_seconds(run) for _ in range(3)) for name, run in variants.trials.items()}
+    fastest = _notes[task]["variant"] = min(times, key=times.__getitem__)
+    _runs[task] = variants.in_full(fastest)
     result = _runs[task]()
-    return time.perf_counter() - began + _notes[task].pop("warm_up", 0), np.asarray(result)
+    return np.asarray(result.cpu() if hasattr(result, "cpu") else result)
 
 
 def time_once(task: str) -> float:
-    return _seconds(_runs[task]) * _notes[task].get("scale", 1)
+    """One turn's seconds for a call."""
+    times, repeats = [_seconds(_runs[task])], _accelerator_peak() is not None
+    while repeats and sum(times) < _GPU_TURN_SECONDS:
+        times.append(_seconds(_runs[task]))
+    return float(np.median(times)) * _notes[task].get("scale", 1)
 
 
 def finish(task: str) -> dict[str, Any]:
@@ -226,13 +297,17 @@ def finish(task: str) -> dict[str, Any]:
 
 def peak_megabytes() -> float:
     """The process's peak on the accelerator if it used one, else in main memory."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return (_accelerator_peak() or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit) / 1e6
+
+
+def _accelerator_peak() -> int | None:
+    """In bytes; None if this process has used no accelerator."""
     torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
     if torch and torch.cuda.is_initialized():
-        return torch.cuda.max_memory_allocated() / 1e6
-    if jax and (stats := jax.devices()[0].memory_stats()):
-        return stats["peak_bytes_in_use"] / 1e6
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+        return torch.cuda.max_memory_allocated()
+    stats = jax and jax.devices()[0].memory_stats()
+    return stats["peak_bytes_in_use"] if stats else None
 
 
 def _seconds(run: Run) -> float:

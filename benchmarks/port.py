@@ -46,9 +46,10 @@ class Aggregator:
             weights = self.shares[self.owners, 0]
             matrix = torch.sparse_csr_tensor(starts, members, weights, check_invariants=False)
             self.mean = lambda x: matrix @ x
-        self.step = (
-            torch.compile(self._step, dynamic=False) if "compiled" in variant else self._step
-        )
+        self.step = self._step
+        if "compiled" in variant:
+            # With `fullgraph`, a step that can't be compiled is an error, and not silently slow.
+            self.step = torch.compile(self._step, dynamic=False, fullgraph=True)
 
     def __call__(self, histograms: Tensor, kernel: Tensor, steps: int) -> Tensor:
         p = histograms.index_select(0, self.rows)

@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -86,28 +86,43 @@ def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def measure(case: Case, folder: Path) -> dict[str, Any]:
-    path, wanted = folder / "problem.npz", entries(case.kind)
+class Prepared(NamedTuple):
+    """A case whose contenders have compiled their tasks, each in a process of its own."""
+
+    facts: dict[str, Any]
+    wanted: list[tuple[str, str]]
+    pools: dict[str, ProcessPoolExecutor]
+
+
+def prepare(case: Case, folder: Path, stack: contextlib.ExitStack, at_once: bool) -> Prepared:
+    """`at_once` lets the contenders compile at the same time."""
+    path, wanted = folder / f"{case.kind} {case.problem}.npz", entries(case.kind)
     write = {"images": problems.write_images, "training": problems.write_model}.get(
         case.kind, partial(problems.write_problem, tasks=[task for task, _ in wanted])
     )
     with new_process() as process:
         facts = process.submit(write, path, *case.problem).result()
-    with contextlib.ExitStack() as stack:
-        pools = {
-            name: stack.enter_context(new_process()) for name in dict.fromkeys(n for _, n in wanted)
+    pools = {name: stack.enter_context(new_process()) for name in {name for _, name in wanted}}
+    started = (pools[name].submit(contenders.warm_up, name, path, task) for task, name in wanted)
+    for future in list(started) if at_once else started:
+        future.result()
+    return Prepared(facts, wanted, pools)
+
+
+def measure(prepared: Prepared) -> dict[str, Any]:
+    facts, wanted, pools = prepared
+    found = {(t, n): pools[n].submit(contenders.settle, t).result() for t, n in wanted}
+    times = _take_turns(wanted, pools)
+    results: dict[str, dict[str, Any]] = {task: {} for task, _ in wanted}
+    for task, name in wanted:
+        ours = found[task, "wgnn"]
+        results[task][name] = pools[name].submit(contenders.finish, task).result() | {
+            "seconds": float(np.median(times[task, name])),
+            "rounds": times[task, name],
+            "difference": float(np.abs(found[task, name] - ours).sum() / np.abs(ours).sum()),
         }
-        first = {(t, n): pools[n].submit(contenders.start, n, path, t).result() for t, n in wanted}
-        times = _take_turns(wanted, pools)
-        results: dict[str, dict[str, Any]] = {task: {} for task, _ in wanted}
-        for task, name in wanted:
-            (seconds, result), ours = first[task, name], first[task, "wgnn"][1]
-            results[task][name] = pools[name].submit(contenders.finish, task).result() | {
-                "seconds": float(np.median(times[task, name])),
-                "rounds": times[task, name],
-                "first": seconds,
-                "difference": float(np.abs(result - ours).sum() / np.abs(ours).sum()),
-            }
+    for pool in pools.values():
+        pool.shutdown()
     return facts | {"results": results}
 
 
@@ -151,25 +166,40 @@ def compare_jobs(graph: str, records: Records, folder: Path) -> dict[str, Any]:
     return {"graph": graph, "results": {"wgnn": ours, "port": fastest}}
 
 
-def run(output: Path, quick: bool, jobs: bool) -> None:
-    """Measure what is not yet in `output`, and rewrite the report there after each case."""
+def run(output: Path, quick: bool, jobs: bool, together: int = 1) -> None:
+    """Measure what is not yet in `output`, and rewrite the report there after each case.
+
+    `together` cases are compiled at the same time. They are then timed one by one.
+    """
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share one GPU.
-    records, rows, compared = Records(output / "records.jsonl"), [], []
+    records, compared = Records(output / "records.jsonl"), []
+
+    def report() -> None:
+        rows = [row for case in cases(quick) if (row := records.find(case._asdict()))]
+        (output / "speed.md").write_text(speed_report.tables(rows, compared), "utf-8")
+
+    left = [case for case in cases(quick) if not records.find(case._asdict())]
     with tempfile.TemporaryDirectory() as name:
-        for case in cases(quick):
-            rows.append(records.get(case._asdict(), partial(measure, case, Path(name))))
-            (output / "speed.md").write_text(speed_report.tables(rows, compared), "utf-8")
+        for first in range(0, len(left), together):
+            batch = left[first : first + together]
+            with contextlib.ExitStack() as stack, ThreadPoolExecutor(together) as threads:
+                ready = partial(prepare, folder=Path(name), stack=stack, at_once=together > 1)
+                for case, prepared in zip(batch, list(threads.map(ready, batch)), strict=True):
+                    records.get(case._asdict(), partial(measure, prepared))
+                    report()
         for graph in ("cora", "pubmed") if jobs else ():
             compared.append(compare_jobs(graph, records, Path(name)))
-            (output / "speed.md").write_text(speed_report.tables(rows, compared), "utf-8")
+            report()
+    report()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small inputs, and no download")
     parser.add_argument("--output", type=Path, default=RESULTS / "speed")
+    parser.add_argument("--together", type=int, default=1, help="cases to compile at one time")
     options = parser.parse_args()
-    run(options.output, options.quick, jobs=not options.quick)
+    run(options.output, options.quick, not options.quick, options.together)
     print((options.output / "speed.md").read_text("utf-8"))
 
 
