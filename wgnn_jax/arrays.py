@@ -1,23 +1,44 @@
-"""What every layer needs to know about arrays: are they traced, and where do they run."""
+"""Small helpers and checks for arrays that may be traced, on a CPU or an accelerator."""
 
-from typing import Any
+from collections.abc import Collection
+from types import ModuleType
+from typing import TypeAlias, TypedDict, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
-# For `x.at[...]` with indices known to be in range, which then go unchecked.
-INSIDE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+# A NumPy array where the values are known on the host, or else a JAX array, which may be traced.
+AnyArray: TypeAlias = Array | np.ndarray
+# A pytree of arrays, in a signature that returns the same structure as it takes.
+Tree = TypeVar("Tree")
+
+# The float32 numbers in a CPU's vector register. XLA's CPU code is up to twice as fast on rows
+# whose length is a multiple of this.
+LANES = 8
+# The entries of a temporary array on an accelerator, where work is done in pieces: enough to keep
+# the device busy, and 128 MB in float32.
+ACCELERATOR_ENTRIES = 2**25
 
 
-def is_traced(*trees: Any) -> bool:
+class _Indexing(TypedDict):
+    mode: str
+    wrap_negative_indices: bool
+
+
+# Options for `x.at[...]` with indices that are known to be in range, which then go unchecked.
+INSIDE = _Indexing(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def is_traced(*trees: object) -> bool:
     """Whether any leaf is a tracer, so that its values can't be read on the host."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def namespace(*trees: Any) -> Any:
-    """NumPy for known values, so that their work is done once and stays out of the program."""
+def namespace(*trees: object) -> ModuleType:
+    """`jax.numpy` if any leaf is traced, else NumPy, whose work stays out of compiled programs."""
     return jnp if is_traced(*trees) else np
 
 
@@ -26,24 +47,30 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def as_float(x: Any) -> Array:
+def as_float(x: ArrayLike) -> Array:
     """`x` in float32, or in float64 if it has that type and JAX allows it."""
     x = jnp.asarray(x)
     return x if x.dtype == jnp.float64 else x.astype(jnp.float32)
 
 
-def as_vector(x: Any) -> Any:
-    """A single column, such as a `Dense(1)` layer gives, as a vector; anything else as it is."""
-    return namespace(x).asarray(x)[:, 0] if np.shape(x)[1:] == (1,) else x
+def as_vector(x: ArrayLike) -> AnyArray:
+    """`x` as an array. A single column, such as a `Dense(1)` layer gives, becomes a vector."""
+    array = x if isinstance(x, Array) else namespace(x).asarray(x)
+    return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def matmul(a: Array, b: Array) -> Array:
+def nonzero(x: Array) -> Array:
+    """`x` with ones in place of zeros, so that it is safe to divide by."""
+    return jnp.where(x == 0, 1, x)
+
+
+def matmul(a: AnyArray, b: AnyArray) -> Array:
     """A matrix product in full precision; the default is TF32 on GPUs and bfloat16 on TPUs."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
 def row_sums(x: Array) -> Array:
-    """As a product, which XLA runs faster on a CPU than a reduction over a short last axis."""
+    """`x.sum(axis=1)` as a product, which XLA runs faster on a CPU when the rows are short."""
     return matmul(x, jnp.ones(x.shape[1], x.dtype))
 
 
@@ -51,7 +78,8 @@ def row_sums(x: Array) -> Array:
 def any_in_batch(flags: Array) -> Array:
     """Whether any flag is set, in any item of a `vmap`.
 
-    A conditional on one item's flags would run both its branches under `vmap`; on this, it doesn't.
+    Under `vmap`, a conditional whose predicate differs between items runs both of its branches.
+    This predicate is the same for all items, so only one branch runs.
     """
     return flags.any()
 
@@ -60,25 +88,26 @@ any_in_batch.def_vmap(lambda size, batched, flags: (any_in_batch(flags), False))
 
 
 def round_up(value: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is at least `value`."""
     return -(-value // multiple) * multiple
 
 
-def padded(x: Array, multiple: int) -> Array:
-    """With rows of zeros up to a `multiple`."""
+def padded(x: AnyArray, multiple: int) -> Array:
+    """`x` with rows of zeros added, until its length is a multiple of `multiple`."""
     return jnp.pad(x, [(0, -len(x) % multiple)] + [(0, 0)] * (x.ndim - 1))
 
 
-def check_count(name: str, value: Any, minimum: int = 1) -> int:
+def check_count(name: str, value: object, minimum: int = 1) -> int:
     """`value` as a Python integer, fit to decide a shape or a loop's length."""
     if is_traced(value):
         raise TypeError(f"{name} must be a Python integer: under jit, list it in static_argnames.")
-    whole = np.ndim(value) == 0 and np.issubdtype(np.asarray(value).dtype, np.integer)
-    if not whole or value < minimum:
+    count = np.asarray(value)
+    if count.ndim != 0 or not np.issubdtype(count.dtype, np.integer) or count < minimum:
         raise ValueError(f"{name} must be an integer of at least {minimum}, got {value!r}.")
-    return int(value)
+    return int(count)
 
 
-def check_values(name: str, values: Any, *, signed: bool = False) -> None:
+def check_values(name: str, values: ArrayLike, *, signed: bool = False) -> None:
     """Refuse NaN, infinite and (unless `signed`) negative entries. Tracers pass unread."""
     if is_traced(values):
         return
@@ -92,6 +121,7 @@ def check_values(name: str, values: Any, *, signed: bool = False) -> None:
         raise ValueError(f"{name} must be {rule}, but {name}{list(where)} is {kind} ({value}).")
 
 
-def check_choice(name: str, value: Any, choices: tuple) -> None:
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    """Refuse a value that is not one of `choices`, and list them in the error."""
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")

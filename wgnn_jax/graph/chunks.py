@@ -1,4 +1,8 @@
-"""Ratings laid out for matrix products: each owner's are cut into chunks of one length."""
+"""Ratings laid out for Gram matrices: each user's or item's are cut into chunks of one length.
+
+The owner of a rating is the user or item on the side that is being solved for, and its "other" is
+the one on the opposite side.
+"""
 
 from functools import reduce
 from typing import NamedTuple
@@ -9,14 +13,24 @@ import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import INSIDE, on_cpu, round_up
+from wgnn_jax.graph.runs import cut_rows, most_runs
+
+# Long chunks are faster but hold more padding, so they need this many ratings an owner on average.
+_SHORT, _LONG, _RATINGS_FOR_LONG = 8, 16, 24
+# Chunks summed at a time: few enough for a CPU's cache, or enough to keep an accelerator busy.
+_CPU_TILE, _ACCELERATOR_TILE = 512, 2**16
+# The stage of a slot that is padding: one that is never reached.
+_NEVER = np.iinfo(np.int8).max
 
 
 class Chunks(NamedTuple):
+    """Ratings sorted by owner. The shapes depend only on the numbers of ratings and owners."""
+
     owners: Array  # [tiles, chunks]
-    others: Array  # [tiles, chunks, length]: the other end of each rating
+    others: Array  # [tiles, chunks, length]
     values: Array  # [tiles, chunks, length]
-    stages: Array  # [tiles, chunks, length]: the stage from which a rating counts
-    used: Array  # tiles; there is room for any spread of so many ratings, so shapes don't vary
+    stages: Array  # [tiles, chunks, length]: the stage of the fit from which a rating counts
+    used: Array  # how many tiles hold any rating
 
     @classmethod
     def of(
@@ -27,34 +41,26 @@ class Chunks(NamedTuple):
         values: np.ndarray,
         stages: np.ndarray,
     ) -> "Chunks":
-        order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
-        length = 8 if len(owners) < 24 * count else 16
-        counts, most = -(-sizes // length), len(owners) // length + min(count, len(owners))
-        tile = min(most, 512 if on_cpu() else 2**16)
-        total = round_up(most, tile)
-        shift = (length * (np.cumsum(counts) - counts) - (np.cumsum(sizes) - sizes))[owners[order]]
-        slots = np.arange(len(owners)) + shift
-
-        def spread(x: np.ndarray, vacant: int) -> np.ndarray:
-            padded = np.full(total * length, vacant, x.dtype)
-            padded[slots] = x[order]
-            return padded.reshape(-1, tile, length)
-
-        chunk_owners = np.zeros(total, np.int32)
-        chunk_owners[: counts.sum()] = np.repeat(np.arange(len(sizes)), counts)
-        laid = (
-            spread(others.astype(np.int32), 0),
-            spread(values, 0),
-            spread(stages.astype("i1"), 127),
+        """From four arrays of shape `[ratings]`, and the `count` of owners."""
+        length = _SHORT if len(owners) < _RATINGS_FOR_LONG * count else _LONG
+        most = most_runs(len(owners), count, length)
+        tile = min(most, _CPU_TILE if on_cpu() else _ACCELERATOR_TILE)
+        starts = np.append(0, np.cumsum(np.bincount(owners, minlength=count)))
+        rows, entries, filled = cut_rows(starts, length, round_up(most, tile))
+        taken = np.argsort(owners, kind="stable")[entries]
+        slots = (
+            others.astype(np.int32)[taken],
+            values[taken],
+            np.where(filled, stages.astype(np.int8)[taken], _NEVER),
         )
-        return jax.device_put(
-            cls._make((chunk_owners.reshape(-1, tile), *laid, -(-counts.sum() // tile)))
-        )
+        tiles = (x.reshape(-1, tile, *x.shape[1:]) for x in (rows, *slots))
+        return jax.device_put(cls._make((*tiles, -(-filled[:, 0].sum() // tile))))
 
     def grams(self, count: int, table: Array, weights: Array, stage: Array) -> Array:
         """`[count, k, k]`: for each owner, the sum of `weights[other] * z zᵀ` over its ratings.
 
-        z is `table[other]`, whose first entry is 1, with the rating added to its last.
+        z is `table[other]`, whose first entry is 1, with the rating added to its last entry.
+        Ratings whose stage is later than `stage` are left out.
         """
         last = (jnp.arange(table.shape[1]) == table.shape[1] - 1).astype(table.dtype)
         table *= jnp.sqrt(weights)[:, None]
@@ -64,7 +70,7 @@ class Chunks(NamedTuple):
             z = table.at[tile.others].get(**INSIDE)
             z += (tile.values[..., None] * z[..., :1]) * last
             z *= (tile.stages <= stage)[..., None]
-            # Written out, the terms fuse into one loop, three times as fast as a batched product.
+            # An explicit sum fuses into one loop, three times as fast as a batched product.
             terms = (x[:, :, None] * x[:, None] for x in jnp.unstack(z, axis=1))
             return total.at[tile.owners].add(reduce(jnp.add, terms), **INSIDE)
 

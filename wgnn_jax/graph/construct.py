@@ -1,6 +1,6 @@
 """Building a `jraph.GraphsTuple` on the host, from edge lists or other libraries' graphs."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias, Union, get_args
 
 import jax
 import jraph
@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from wgnn_jax.arrays import as_vector, check_choice, check_count, check_values
 from wgnn_jax.graph.segments import (
     Graph,
+    Segments,
     ShardedGraph,
     check_edges,
     check_endpoints,
@@ -20,7 +21,16 @@ from wgnn_jax.graph.segments import (
     weights_of,
 )
 
+if TYPE_CHECKING:
+    import networkx
+    from torch_geometric.data import Data
+
+# How the weights of an edge that is listed more than once become one weight.
 Combine = Literal["sum", "mean", "max", "min"]
+# The graphs that `as_graph` converts.
+GraphLike: TypeAlias = Union[
+    jraph.GraphsTuple, scipy.sparse.sparray, scipy.sparse.spmatrix, "networkx.Graph", "Data"
+]
 
 # Edges and the nodes' own entries are indexed together, in 32 bits.
 MAX_ENTRIES = 2**31 - 1
@@ -38,28 +48,38 @@ def make_graph(
     senders: ArrayLike,
     receivers: ArrayLike,
     num_nodes: int | None = None,
-    nodes: Any = None,
+    nodes: jraph.ArrayTree | ArrayLike | None = None,
     weights: ArrayLike | None = None,
     directed: bool = False,
     *,
     combine: Combine | None = None,
 ) -> jraph.GraphsTuple:
-    """A checked graph, with its edges sorted by receiver and each listed once a direction.
+    """Build a checked graph from a list of edges, on the host.
 
     Args:
-        senders, receivers: `[edges]`, positions from 0.
+        senders: `[edges]`: the node that each edge leaves, as a position from 0.
+        receivers: `[edges]`: the node that each edge enters.
         num_nodes: None means the rows of `nodes`, or else one more than the largest position.
-        nodes: Stored as `graph.nodes`.
+        nodes: `[nodes, ...]`, or a pytree of such arrays; stored as `graph.nodes`.
         weights: `[edges]`, not negative; stored as `graph.edges`.
         directed: If False, each edge goes both ways.
-        combine: What to do with an edge that is listed twice (or, unless `directed`, in both
-            directions) with different weights. None refuses it.
+        combine: "sum", "mean", "max" or "min": how to merge the weights of an edge that is listed
+            twice or, unless `directed`, in both directions. None requires them to be equal.
 
-    >>> graph = make_graph([0, 1, 1], [1, 0, 2], num_nodes=4)
-    >>> graph.senders.tolist(), graph.receivers.tolist()
-    ([1, 0, 2, 1], [0, 1, 1, 2])
+    Returns:
+        A graph whose edges are sorted by receiver, with each listed once in each of its directions.
+
+    Raises:
+        TypeError: If a position is not a whole number.
+        ValueError: If the shapes disagree, an edge joins a node that does not exist, a weight is
+            negative or not finite, or an edge has different weights and `combine` is None.
+
+    Example:
+        >>> graph = make_graph([0, 1, 1], [1, 0, 2], num_nodes=4)
+        >>> graph.senders.tolist(), graph.receivers.tolist()
+        ([1, 0, 2, 1], [0, 1, 1, 2])
     """
-    check_choice("combine", combine, (None, "sum", "mean", "max", "min"))
+    check_choice("combine", combine, (None, *get_args(Combine)))
     senders, receivers = read_positions("senders", senders), read_positions("receivers", receivers)
     rows = [np.shape(leaf)[0] for leaf in jax.tree.leaves(nodes, is_leaf=_is_list)]
     if num_nodes is None:
@@ -75,7 +95,7 @@ def make_graph(
     keys, edge = np.unique(receivers * num_nodes + senders, return_inverse=True)
     if weights is not None:
         weights = _combined(
-            as_vector(np.asarray(weights, float)), edge, len(keys), combine, senders, receivers
+            np.asarray(as_vector(weights), float), edge, len(keys), combine, senders, receivers
         )
     receivers, senders = np.divmod(keys, num_nodes)
     if not directed:
@@ -96,17 +116,35 @@ def make_graph(
     )
 
 
-def as_graph(obj: Any, *, combine: Combine | None = None) -> jraph.GraphsTuple:
-    """A checked `GraphsTuple` with the edges of `obj`, in their own directions.
+def as_graph(obj: GraphLike, *, combine: Combine | None = None) -> jraph.GraphsTuple:
+    """Convert another library's graph to a checked `GraphsTuple`, on the host.
 
-    Takes a `GraphsTuple` (returned as it is), a SciPy sparse matrix (`obj[i, j]` weighs the edge
-    from i to j), a NetworkX graph (nodes in the order of `obj.nodes`, weights from `"weight"`) or
-    a PyTorch Geometric `Data` (`x`, and `edge_weight` or a one-column `edge_attr`).
+    Args:
+        obj: One of these.
+
+            - A `jraph.GraphsTuple`, which is checked and returned as it is.
+            - A SciPy sparse matrix, `[nodes, nodes]`. `obj[i, j]` weighs the edge from i to j.
+            - A NetworkX graph. Nodes keep the order of `obj.nodes`, and `"weight"` weighs an edge.
+            - A PyTorch Geometric `Data`. Its `x` becomes the nodes, and its `edge_weight` or a
+              one-column `edge_attr` the weights.
+        combine: How to merge the weights of parallel edges, as in `make_graph`.
+
+    Returns:
+        A graph with the edges of `obj`, in their own directions.
+
+    Raises:
+        TypeError: If `obj` is none of the above.
+        ValueError: If a matrix is not square, or for any of the reasons that `make_graph` has.
+
+    Example:
+        >>> graph = as_graph(scipy.sparse.csr_array([[0, 2.0], [0, 0]]))
+        >>> graph.senders.tolist(), graph.receivers.tolist(), graph.edges.tolist()
+        ([0], [1], [2.0])
     """
     if isinstance(obj, jraph.GraphsTuple):
         check_edges(obj, count_nodes(obj))
-        if weights_of(obj) is not None:
-            check_values("graph.edges", weights_of(obj))
+        if (weights := weights_of(obj)) is not None:
+            check_values("graph.edges", weights)
         return obj
     if scipy.sparse.issparse(obj):
         return _from_scipy(obj)
@@ -121,40 +159,62 @@ def as_graph(obj: Any, *, combine: Combine | None = None) -> jraph.GraphsTuple:
 
 
 def shard_graph(
-    graph: Any, mesh: Mesh, *, owned: ArrayLike | None = None, self_weight: Any = None
+    graph: GraphLike,
+    mesh: Mesh,
+    *,
+    owned: ArrayLike | None = None,
+    self_weight: ArrayLike | None = None,
 ) -> ShardedGraph:
-    """The graph's neighbourhoods, dealt to the mesh's devices so that each has about as many edges.
-
-    Pass the result to the barycenters, `embed` or the classifier in place of the graph.
+    """Split a graph's neighbourhoods over a mesh, so that its devices have about as many edges.
 
     Args:
-        owned: Booleans for each node. With several processes, each may own some of the nodes, and
+        graph: Anything that `as_graph` takes. It must not be traced.
+        mesh: All its devices are used, whatever its axes.
+        owned: `[nodes]`, booleans. With several processes, each may own some of the nodes, and
             hold only the edges into those. None means that every process has the whole graph.
+        self_weight: A number or `[nodes]`: a node's weight in its own neighbourhood. None means
+            the mean weight of its incoming edges.
+
+    Returns:
+        A pytree to pass to `neighbor_barycenters`, `embed` or the classifier in place of the graph.
+        It can be a traced argument.
+
+    Raises:
+        TypeError: If `mesh` is not a `jax.sharding.Mesh`.
+        ValueError: If `owned` has the wrong shape or type, or a node has not exactly one owner.
+
+    Example:
+        >>> mesh = jax.make_mesh((jax.device_count(),), ("devices",))
+        >>> shard_graph(make_graph([0, 1], [1, 2]), mesh).n_node.tolist()
+        [3]
     """
     graph = as_graph(graph)
     nodes, mask = count_nodes(graph), None if owned is None else np.asarray(owned)
     if mask is not None and (mask.dtype != bool or mask.shape != (nodes,)):
         raise ValueError(f"owned must be booleans of shape ({nodes},), one a node.")
     segments, weights = neighborhoods(graph, nodes, self_weight=self_weight)
-    return ShardedGraph._make((*shard(segments, weights, mesh, mask), np.array([nodes], np.int32)))
+    assert isinstance(segments, Segments)
+    return ShardedGraph(*shard(segments, weights, mesh, mask), np.array([nodes], np.int32))
 
 
-def placed(graph: Any, mesh: Mesh | None) -> Graph:
-    """The checked graph, dealt to `mesh` if there is one and it has not been."""
+def placed(graph: GraphLike | ShardedGraph, mesh: Mesh | None) -> Graph:
+    """The checked graph, split over `mesh` if there is one. A sharded graph stays as it is."""
     if isinstance(graph, ShardedGraph):
         return graph
     return as_graph(graph) if mesh is None else shard_graph(graph, mesh)
 
 
 def count_nodes(graph: Graph) -> int:
+    """The nodes of all the graphs in a batch. `n_node` must not be traced."""
     return int(np.sum(np.asarray(graph.n_node)))
 
 
-def _is_list(x: Any) -> bool:
+def _is_list(x: object) -> bool:
     return isinstance(x, list)
 
 
 def read_positions(name: str, values: ArrayLike) -> np.ndarray:
+    """Node positions as int64. Floats are accepted if they are whole numbers."""
     values = np.asarray(values)
     whole = values.dtype.kind == "f" and np.isfinite(values).all() and (values % 1 == 0).all()
     if values.dtype.kind not in "iu" and not whole:
@@ -194,7 +254,7 @@ def _combined(
     return extreme
 
 
-def _from_scipy(matrix: Any) -> jraph.GraphsTuple:
+def _from_scipy(matrix: scipy.sparse.sparray) -> jraph.GraphsTuple:
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"An adjacency matrix must be square, got shape {matrix.shape}.")
     entries = scipy.sparse.coo_array(matrix, copy=True)
@@ -204,7 +264,7 @@ def _from_scipy(matrix: Any) -> jraph.GraphsTuple:
     return make_graph(entries.row, entries.col, matrix.shape[0], None, weights, directed=True)
 
 
-def _from_networkx(graph: Any, combine: Combine | None) -> jraph.GraphsTuple:
+def _from_networkx(graph: "networkx.Graph", combine: Combine | None) -> jraph.GraphsTuple:
     position = {node: i for i, node in enumerate(graph.nodes)}
     edges = [(position[a], position[b], w) for a, b, w in graph.edges(data="weight", default=1)]
     senders, receivers, weights = np.array(edges, float).reshape(-1, 3).T
@@ -219,7 +279,7 @@ def _from_networkx(graph: Any, combine: Combine | None) -> jraph.GraphsTuple:
     )
 
 
-def _from_pyg(data: Any, combine: Combine | None) -> jraph.GraphsTuple:
+def _from_pyg(data: "Data", combine: Combine | None) -> jraph.GraphsTuple:
     def array(name: str) -> np.ndarray | None:
         tensor = getattr(data, name, None)
         return None if tensor is None else tensor.detach().cpu().numpy()

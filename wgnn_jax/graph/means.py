@@ -1,33 +1,44 @@
-"""The one diffusion: weighted means over the same neighbourhoods as `neighbor_barycenters`."""
+"""Diffusion on a graph: weighted means over the same neighbourhoods as `neighbor_barycenters`."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import namespace
+from wgnn_jax.arrays import AnyArray, namespace
 from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.segments import Graph, Segments, neighborhoods
 from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.sparse import SparseMatrix
 
+# Feature propagation takes at most its authors' 40 steps, and stops sooner once a step changes the
+# values by less than this share of their norm.
 _FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
 
+Matrix = TypeVar("Matrix", bound=SparseMatrix | Shards[SparseMatrix], covariant=True)
 
-class Diffusion(NamedTuple):
-    """`root * (means @ (x / root))` is the symmetrically normalised step, which damps hubs."""
 
-    means: Any  # a SparseMatrix, or Shards of one: row i has node i's weights, which sum to 1
+class Diffusion(NamedTuple, Generic[Matrix]):
+    """A random walk on a graph. `means @ x` is each neighbourhood's weighted mean of `x`.
+
+    `root * (means @ (x / root))` is the symmetrically normalised step, which damps hubs.
+    """
+
+    means: Matrix  # [nodes, nodes]: row i has the weights of node i's neighbourhood, which sum to 1
     root: Array  # [nodes, 1]: the square root of each neighbourhood's size
 
 
 def diffusion(
-    graph: Graph, num_nodes: int, edge_weights: Any = None, self_weight: Any = None
+    graph: Graph,
+    num_nodes: int,
+    edge_weights: ArrayLike | None = None,
+    self_weight: ArrayLike | None = None,
 ) -> Diffusion:
+    """The graph's random walk. Its matrix is split over the mesh if the graph is sharded."""
     segments, weights = neighborhoods(graph, num_nodes, edge_weights, self_weight)
     if isinstance(segments, Shards):
         return _sharded(segments, weights)
@@ -35,17 +46,19 @@ def diffusion(
 
 
 @jax.jit
-def _sharded(shards: Shards, weights: Array | None) -> Diffusion:
+def _sharded(shards: Shards[Segments], weights: Array | None) -> Diffusion[Shards[SparseMatrix]]:
     parts = jax.vmap(lambda own, w: _of_segments(own, w, len(shards.place)))(shards.parts, weights)
-    root = dataclasses.replace(shards, parts=parts.root).apply(lambda root: root)
-    return Diffusion(dataclasses.replace(shards, parts=parts.means), root)
+    root = Shards(parts.root, shards.place, shards.mesh).apply(lambda root: root)
+    return Diffusion(Shards(parts.means, shards.place, shards.mesh), root)
 
 
-def _of_segments(segments: Segments, weights: Any, num_nodes: int) -> Diffusion:
+def _of_segments(
+    segments: Segments, weights: AnyArray | None, num_nodes: int
+) -> Diffusion[SparseMatrix]:
     xp, count = namespace(segments, weights), len(segments.starts) - 1
     dtype = jax.dtypes.canonicalize_dtype(float)
-    weights = xp.ones(len(segments.rows), dtype) if weights is None else xp.asarray(weights, dtype)
-    runs = Runs.of(segments.starts, segments.rows, weights, segments.longest)
+    values = xp.ones(len(segments.rows), dtype) if weights is None else xp.asarray(weights, dtype)
+    runs = Runs.of(segments.starts, segments.rows, values, segments.longest)
     length = {} if xp is np else {"length": count}
     total, size = (
         xp.bincount(runs.rows, x.sum(axis=1, dtype=dtype), count, **length).astype(dtype)
@@ -57,13 +70,17 @@ def _of_segments(segments: Segments, weights: Any, num_nodes: int) -> Diffusion:
 
 
 def neighbor_means(
-    graph: Graph, x: Array, edge_weights: Any = None, self_weight: Any = None
+    graph: Graph,
+    x: Array,
+    edge_weights: ArrayLike | None = None,
+    self_weight: ArrayLike | None = None,
 ) -> Array:
+    """Each neighbourhood's weighted mean of `x`, `[nodes, k]`."""
     return diffusion(graph, len(x), edge_weights, self_weight).means @ x
 
 
 @jax.jit
-def propagate(means: SparseMatrix, known: Array, missing: Array) -> Array:
+def propagate(means: SparseMatrix | Shards[SparseMatrix], known: Array, missing: Array) -> Array:
     """Feature propagation (Rossi et al. 2022): x = known + missing * neighbours' mean of x.
 
     `missing` is 1 in a hole, where `known` is 0; or it is `[nodes, 1]`, each node's share of holes.
@@ -85,9 +102,10 @@ def running_sums(
     depths: tuple[int, ...],
     finish: Callable[[Array], Array] = lambda x: x,
 ) -> Array:
-    """`[depths, nodes, k]`: for each depth t, `finish` of the mean of x after 1 to t hops + x / 2t.
+    """Averages of `x`, `[nodes, k]`, over more and more hops, as `[depths, nodes, k]`.
 
-    Depth 0 gives x / 2. One compiled hop serves every depth.
+    With x_i for `x` after i hops, depth t gives `finish((x / 2 + x_1 + ... + x_t) / max(t, 1))`.
+    The depths must ascend. One compiled hop serves them all.
     """
     ends = jnp.asarray(depths)
 

@@ -1,7 +1,11 @@
-"""Groups of rows, sorted so that each group's members are adjacent."""
+"""Segments: groups of rows, sorted so that each group's members are adjacent.
+
+A graph's neighbourhoods are segments too, with one member for each incoming edge and one for the
+node itself.
+"""
 
 import dataclasses
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -9,11 +13,11 @@ import jraph
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import as_vector, check_count, check_values, is_traced, namespace
-from wgnn_jax.graph.remembering import remembered
-from wgnn_jax.graph.shards import Shards, across_hosts, deal, flat
+from wgnn_jax.arrays import AnyArray, as_vector, check_count, check_values, is_traced, namespace
+from wgnn_jax.graph.memo import memoized
+from wgnn_jax.graph.shards import Shards, across_hosts, flat, partition
 
 # Known segment sizes are rounded up to this or to a power of two, so that graphs of one shape
 # share a compiled program.
@@ -25,29 +29,29 @@ _SMALLEST_BOUND = 256
 class Segments:
     """Segment `i` holds the rows `rows[starts[i]:starts[i + 1]]`; later entries are padding."""
 
-    rows: Array  # [members]
-    starts: Array  # [segments + 1]
+    rows: AnyArray  # [members]
+    starts: AnyArray  # [segments + 1]
     longest: int = dataclasses.field(metadata={"static": True})  # no segment is larger
 
 
 class ShardedGraph(NamedTuple):
-    """A graph's neighbourhoods, dealt to a mesh. It stands for the graph, also under `jit`."""
+    """A graph's neighbourhoods, split over a mesh. It stands for the graph, also under `jit`."""
 
-    segments: Shards
-    weights: Array | None
-    n_node: Array
+    segments: Shards[Segments]
+    weights: AnyArray | None  # [devices, members of each]
+    n_node: AnyArray  # [1]
 
 
 Graph: TypeAlias = jraph.GraphsTuple | ShardedGraph
 
 
 def shard(
-    segments: Segments, weights: Any, mesh: Mesh, owned: np.ndarray | None = None
-) -> tuple[Shards, Any]:
+    segments: Segments, weights: AnyArray | None, mesh: Mesh, owned: np.ndarray | None = None
+) -> tuple[Shards[Segments], AnyArray | None]:
     """The segments and their weights, with a first axis over the mesh's devices."""
     if is_traced(segments):
         raise TypeError(
-            "Work is dealt to a mesh before tracing. Close over the graph or the segment ids, or "
+            "Work is split over a mesh before tracing. Close over the graph or the segment ids, or "
             "pass shard_graph(graph, mesh) as the traced argument."
         )
     mesh, longest = flat(mesh), segments.longest
@@ -55,11 +59,12 @@ def shard(
         longest, weighted = across_hosts([longest, weights is not None]).max(axis=0).tolist()
         weights = np.ones(len(segments.rows)) if weighted and weights is None else weights
     members = segments.rows, weights
-    (starts, (rows, weights)), place = deal(np.asarray(segments.starts), members, mesh, owned)
+    (starts, (rows, weights)), place = partition(np.asarray(segments.starts), members, mesh, owned)
     return Shards(Segments(rows, starts, min(longest, rows.shape[1])), place, mesh), weights
 
 
-def mesh_of(graph: Any) -> Mesh | None:
+def mesh_of(graph: Graph) -> Mesh | None:
+    """The mesh of a sharded graph, or None for an ordinary one."""
     return graph.segments.mesh if isinstance(graph, ShardedGraph) else None
 
 
@@ -67,22 +72,41 @@ class Grouping(NamedTuple):
     """Members sorted into segments, and where each stood before."""
 
     segments: Segments
-    order: Array  # [members]
+    order: AnyArray  # [members]: the permutation that sorts them
 
-    def sorted(self, values: Any) -> Any:
-        """Rows given in the members' first order, in that of the segments. None stays None."""
-        return None if values is None else namespace(values, self.order).asarray(values)[self.order]
+    def sorted(self, values: ArrayLike) -> AnyArray:
+        """`[members, ...]`, from the caller's order to that of the segments."""
+        return namespace(values, self.order).asarray(values)[self.order]
 
     def unsorted(self, values: Array) -> Array:
+        """The inverse of `sorted`."""
         return jnp.zeros_like(values).at[self.order].set(values, unique_indices=True)
 
 
-def group(segment_ids: Any, num_segments: int) -> Grouping:
+class Members(NamedTuple):
+    """Segments and their members' weights, as the solver takes them."""
+
+    segments: Segments | Shards[Segments]
+    weights: AnyArray | None  # in the segments' order; None if all are equal
+    grouping: Grouping | None  # the way back to the caller's order; None on a mesh
+
+
+def lay_out(grouping: Grouping, weights: AnyArray | None, mesh: Mesh | None) -> Members:
+    """Sort the weights as the members were, and split both over the mesh if there is one."""
+    weights = None if weights is None else grouping.sorted(weights)
+    if mesh is None:
+        return Members(grouping.segments, weights, grouping)
+    return Members(*shard(grouping.segments, weights, mesh), None)
+
+
+def group(segment_ids: AnyArray, num_segments: int) -> Grouping:
     """Sort row i into segment `segment_ids[i]`. Ids outside `[0, num_segments)` are padding."""
-    return remembered(_group, segment_ids, num_segments)
+    return memoized(_group, segment_ids, num_segments)
 
 
-def _group(ids: Any, num_segments: int, rows: Any = None, longest: int | None = None) -> Grouping:
+def _group(
+    ids: AnyArray, num_segments: int, rows: AnyArray | None = None, longest: int | None = None
+) -> Grouping:
     """`longest` bounds the segments' sizes where the ids are traced and so can't be counted."""
     xp = namespace(ids, rows)
     ids = xp.asarray(ids)
@@ -103,43 +127,44 @@ def neighborhoods(
     self_weight: ArrayLike | None = None,
     max_degree: int | None = None,
     mesh: Mesh | None = None,
-) -> tuple[Any, Array | None]:
+) -> tuple[Segments | Shards[Segments], AnyArray | None]:
+    """The segments and weights of `neighbor_members`, for callers that need no more."""
+    return neighbor_members(graph, num_nodes, edge_weights, self_weight, max_degree, mesh)[:2]
+
+
+def neighbor_members(
+    graph: Graph,
+    num_nodes: int,
+    edge_weights: ArrayLike | None,
+    self_weight: ArrayLike | None,
+    max_degree: int | None,
+    mesh: Mesh | None,
+) -> Members:
     """Each node's incoming edges plus the node itself, once, with their weights if any.
 
-    They are `Segments`; or `Shards` of those, with a mesh or a sharded graph.
+    In the caller's order, the members are the edges followed by the nodes. The arguments are those
+    of `neighbor_barycenters`.
     """
     if isinstance(graph, ShardedGraph):
         if edge_weights is not None or self_weight is not None:
             raise ValueError("A sharded graph has its weights: give them to shard_graph.")
         if len(graph.segments.place) != num_nodes:
             raise ValueError(f"The graph has {len(graph.segments.place)} nodes, not {num_nodes}.")
-        return graph.segments, graph.weights
-    grouping, weights = group_neighbors(graph, num_nodes, edge_weights, self_weight, max_degree)
-    found = grouping.segments, grouping.sorted(weights)
-    return found if mesh is None else shard(*found, mesh)
-
-
-def group_neighbors(
-    graph: jraph.GraphsTuple,
-    num_nodes: int,
-    edge_weights: ArrayLike | None,
-    self_weight: ArrayLike | None,
-    max_degree: int | None,
-) -> tuple[Grouping, Array | None]:
-    """The neighbourhoods, whose members are the edges followed by the nodes; and their weights."""
+        return Members(graph.segments, graph.weights, None)
     check_edges(graph, num_nodes)
     longest = None if max_degree is None else check_count("max_degree", max_degree, 0) + 1
     ends = as_indices(graph.senders), as_indices(graph.receivers)
-    grouping, receivers = remembered(_group_edges, *ends, num_nodes, longest)
+    grouping, receivers = memoized(_group_edges, *ends, num_nodes, longest)
     weights = weights_of(graph) if edge_weights is None else as_vector(edge_weights)
     if weights is not None or self_weight is not None:
-        weights = _with_self_weights(weights, as_vector(self_weight), receivers, num_nodes)
-    return grouping, weights
+        weights = _with_self_weights(weights, self_weight, receivers, num_nodes)
+    return lay_out(grouping, weights, mesh)
 
 
 def _group_edges(
-    senders: Any, receivers: Any, num_nodes: int, longest: int | None
-) -> tuple[Grouping, Any]:
+    senders: AnyArray, receivers: AnyArray, num_nodes: int, longest: int | None
+) -> tuple[Grouping, AnyArray]:
+    """The neighbourhoods, and the receivers with `num_nodes` in place of edges that don't count."""
     xp = namespace(senders, receivers)
     senders, receivers = xp.asarray(senders), xp.asarray(receivers)
     # The input's self-loops become padding. So do jraph's dummy edges, which are all self-loops.
@@ -149,18 +174,18 @@ def _group_edges(
     return _group(ids, num_nodes, rows, longest), receivers
 
 
-def as_indices(x: Any) -> Any:
-    """An array as it is, so that it can be recognised later; anything else as a NumPy array."""
+def as_indices(x: ArrayLike) -> AnyArray:
+    """`x` as an array. One that already is stays the same object, by which `memoized` knows it."""
     return x if isinstance(x, Array) else np.asarray(x)
 
 
-def weights_of(graph: jraph.GraphsTuple) -> Any:
+def weights_of(graph: jraph.GraphsTuple) -> AnyArray | None:
     """`graph.edges` as a vector, if it is one or a single column; else None."""
-    edges: Any = as_vector(graph.edges) if hasattr(graph.edges, "ndim") else None
-    return edges if np.ndim(edges) == 1 else None
+    edges = as_vector(graph.edges) if hasattr(graph.edges, "ndim") else None
+    return edges if edges is not None and edges.ndim == 1 else None
 
 
-def check_edges(graph: Any, num_nodes: int) -> None:
+def check_edges(graph: jraph.GraphsTuple, num_nodes: int) -> None:
     """Check the edges' shapes and, unless they are traced, that they join existing nodes."""
     if not isinstance(graph, jraph.GraphsTuple):
         raise TypeError(
@@ -175,7 +200,8 @@ def check_edges(graph: Any, num_nodes: int) -> None:
     check_endpoints(graph.senders, graph.receivers, num_nodes)
 
 
-def check_endpoints(senders: Any, receivers: Any, num_nodes: int) -> None:
+def check_endpoints(senders: ArrayLike, receivers: ArrayLike, num_nodes: int) -> None:
+    """As `check_edges`, for the two index vectors alone."""
     if np.ndim(senders) != 1 or np.shape(senders) != np.shape(receivers):
         raise ValueError(
             "senders and receivers must be vectors of one length, "
@@ -192,20 +218,23 @@ def check_endpoints(senders: Any, receivers: Any, num_nodes: int) -> None:
             )
 
 
-def _with_self_weights(weights: Any, self_weight: Any, receivers: Any, num_nodes: int) -> Array:
+def _with_self_weights(
+    weights: AnyArray | None, self_weight: ArrayLike | None, receivers: AnyArray, num_nodes: int
+) -> Array:
     """The edges' weights, followed by each node's own."""
     weights = np.ones(len(receivers), np.float32) if weights is None else weights
     if np.shape(weights) != receivers.shape:
         raise ValueError(
             f"Edge weights must have shape {receivers.shape}, one an edge, got {np.shape(weights)}."
         )
-    if np.shape(self_weight) not in ((), (num_nodes,)):
-        raise ValueError(
-            f"self_weight must be a number or have shape ({num_nodes},), "
-            f"got {np.shape(self_weight)}."
-        )
     check_values("edge_weights", weights)
     if self_weight is not None:
+        self_weight = as_vector(self_weight)
+        if self_weight.shape not in ((), (num_nodes,)):
+            raise ValueError(
+                f"self_weight must be a number or have shape ({num_nodes},), "
+                f"got {self_weight.shape}."
+            )
         check_values("self_weight", self_weight)
         self_weight = jnp.asarray(self_weight)
     return _append_self_weights(jnp.asarray(weights), self_weight, receivers, num_nodes)

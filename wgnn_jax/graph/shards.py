@@ -1,40 +1,45 @@
-"""Whole segments dealt to the devices of a mesh, so that each has about as many members."""
+"""Partitioning whole segments over a mesh, so that its devices have about as many members each."""
 
 import dataclasses
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Generic, TypeVar
 
 import jax
 import numpy as np
 from jax import Array, lax
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import is_traced, namespace
+from wgnn_jax.arrays import AnyArray, Tree, is_traced, namespace
 
+# The name of the one axis of a flattened mesh.
 AXIS = "shards"
+
+Part = TypeVar("Part", covariant=True)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Shards:
-    """Something that each device has a part of, from which it computes some rows of a result."""
+class Shards(Generic[Part]):
+    """A pytree split over a mesh. From its part, each device computes some rows of a result."""
 
-    parts: Any  # a pytree whose leaves have a first axis over the devices
-    place: Array  # [rows]: where each is, once the devices' rows are joined
+    parts: Part  # every leaf has a first axis over the devices
+    place: AnyArray  # [rows]: each row's position, once the devices' rows are concatenated
     mesh: Mesh = dataclasses.field(metadata={"static": True})
 
-    def apply(self, function: Callable[..., Any], *shared: Any) -> Any:
-        """Every row of `function(part, *shared)`, on every device."""
+    def apply(self, function: Callable[..., Tree], *shared: object) -> Tree:
+        """Run `function(part, *shared)` on each device, and give every device all the rows."""
 
-        def on_device(parts: Any, place: Array, *shared: Any) -> Any:
+        def on_device(parts: object, place: Array, *shared: object) -> Tree:
             rows = function(jax.tree.map(lambda x: x[0], parts), *shared)
             return jax.tree.map(lambda x: lax.all_gather(x, AXIS, tiled=True)[place], rows)
 
         return over_mesh(on_device, self.mesh, self.parts, self.place, *shared)
 
     def __matmul__(self, x: Array) -> Array:
+        """The product with `x`, where each part holds some rows of a matrix."""
         return self.apply(lambda matrix, x: matrix @ x, x)
 
 
@@ -45,24 +50,28 @@ def flat(mesh: Mesh) -> Mesh:
     return Mesh(np.array(sorted(mesh.devices.flat, key=lambda d: d.process_index)), (AXIS,))
 
 
-def over_mesh(function: Callable[..., Any], mesh: Mesh, split: Any, *shared: Any) -> Any:
+def over_mesh(function: Callable[..., Tree], mesh: Mesh, split: object, *shared: object) -> Tree:
     """`function(split, *shared)` on each device's rows of `split`. All must get the same result."""
     specs = PartitionSpec(AXIS), *[PartitionSpec()] * len(shared)
-    options: Any = {
-        "mesh": mesh,
-        "in_specs": specs,
-        "out_specs": PartitionSpec(),
-        "check_vma": False,
-    }
-    return jax.shard_map(function, **options)(split, *shared)
+    return jax.shard_map(
+        function, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
+    )(split, *shared)
 
 
-def deal(
-    starts: np.ndarray, members: Any, mesh: Mesh, owned: np.ndarray | None = None
-) -> tuple[Any, Any]:
-    """Each device's `starts` and its part of each array in `members`; and the segments' places.
+def partition(
+    starts: np.ndarray, members: Tree, mesh: Mesh, owned: np.ndarray | None = None
+) -> tuple[tuple[Array, Tree], np.ndarray]:
+    """Give each device a range of the segments.
 
-    With `owned`, this process deals those segments alone, to its own devices.
+    Args:
+        starts: `[segments + 1]`: where each segment's members begin.
+        members: Arrays of shape `[members]`, to be split with the segments.
+        mesh: A mesh with one axis.
+        owned: `[segments]`, booleans. If given, this process splits only those segments, and only
+            over its own devices.
+
+    Returns:
+        Each device's `starts` and `members`, along a first axis; and `Shards.place`.
     """
     count, hosts = len(starts) - 1, [device.process_index for device in mesh.devices]
     devices = np.flatnonzero([owned is None or host == jax.process_index() for host in hosts])
@@ -75,10 +84,8 @@ def deal(
     shape = np.array([max(np.diff(cuts).max(), 1), max(1, *(sizes[s].sum() for s in spans))])
     slots, room = shape if owned is None else across_hosts(shape).max(axis=0)
 
-    local_starts, taken = (
-        np.zeros((len(spans), slots + 1), np.int32),
-        np.zeros((len(spans), room), int),
-    )
+    local_starts = np.zeros((len(spans), slots + 1), np.int32)
+    taken = np.zeros((len(spans), room), int)
     place = np.full(count, -1, np.int32)
     for i, (device, span) in enumerate(zip(devices, spans, strict=True)):
         ends = np.cumsum(sizes[span])
@@ -94,7 +101,7 @@ def deal(
             raise ValueError(f"Each node must be owned by one process, and node {wrong[0]} is not.")
         place = places.max(axis=0)
 
-    def put(x: Any) -> Any:
+    def put(x: AnyArray) -> AnyArray:
         if is_traced(x):
             return x
         own = x if owned is not None else x[np.equal(hosts, jax.process_index())]
@@ -108,6 +115,6 @@ def deal(
     return jax.tree.map(put, (local_starts, parts)), place
 
 
-def across_hosts(x: Any) -> np.ndarray:
-    """`[processes, ...]`."""
+def across_hosts(x: ArrayLike) -> np.ndarray:
+    """Every process's integers `x`, stacked as `[processes, ...]`."""
     return np.asarray(process_allgather(np.asarray(x, np.int32))).reshape(-1, *np.shape(x))

@@ -1,4 +1,7 @@
-"""A node's sources: the known nodes that a walk from it meets first, each with a weight."""
+"""The sources of a node with no value: the known nodes that a random walk from it meets first.
+
+Each source has a weight. A missing histogram is filled with the barycenter of its node's sources.
+"""
 
 import numpy as np
 import scipy.sparse
@@ -34,8 +37,11 @@ def nearest_sources(incoming: csr_array, known: np.ndarray, rng: np.random.Gener
 def harmonic_sources(
     incoming: csr_array, known: np.ndarray, nearest: csr_array, rng: np.random.Generator
 ) -> csr_array:
-    """From `nearest`, each unknown node's weights become the mean of all its neighbours', until
-    they settle. They are then the chances that a random walk meets each known node first."""
+    """`[nodes, nodes]`: the probability that a random walk meets each known node first.
+
+    It starts from `nearest`, the result of `nearest_sources`. Each sweep replaces an unknown node's
+    weights by the mean of its neighbours', until they settle.
+    """
     unknown, priority = np.flatnonzero(~known), rng.random(len(known))
     from_known = incoming[unknown] @ scipy.sparse.diags_array(known.astype(float))
     among, current = incoming[unknown][:, unknown], nearest[unknown]

@@ -1,7 +1,7 @@
-"""A sparse matrix for compiled programs, whose products take memory in its rows, not entries."""
+"""A sparse matrix for compiled programs. A product's memory follows its rows, not its entries."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import jax
 import jax.numpy as jnp
@@ -9,36 +9,50 @@ import numpy as np
 import scipy.sparse
 from jax import Array, lax
 from jax.sharding import Mesh
+from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, matmul, padded
+from wgnn_jax.arrays import AnyArray, as_float, matmul, padded
 from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.shards import AXIS, over_mesh
+
+if TYPE_CHECKING:
+    from jax.experimental.sparse import BCOO, BCSR
+
+# The sparse matrices of other libraries that can be converted.
+Sparse: TypeAlias = Union[scipy.sparse.sparray, scipy.sparse.spmatrix, "BCOO", "BCSR"]
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SparseMatrix:
-    """Some entries, plus `left @ right.T`, which can fill whole rows at no cost."""
+    """A sparse matrix plus the low-rank term `left @ right.T`, which cheaply fills whole rows."""
 
     entries: Runs
-    left: Array  # [rows, terms]
-    right: Array  # [columns, terms]
+    left: AnyArray  # [rows, terms]
+    right: AnyArray  # [columns, terms]
     by_column: Runs | None = None  # the transpose's entries, where they have been sorted
 
     @classmethod
-    def of(cls, matrix: Any) -> "SparseMatrix":
+    def of(cls, matrix: Sparse) -> "SparseMatrix":
         """From a SciPy sparse matrix, or a `BCOO` or `BCSR` array of JAX."""
         if scipy.sparse.issparse(matrix):
-            dtype = jax.dtypes.canonicalize_dtype(float if matrix.dtype == float else np.float32)
-            entries, by_column = (
-                Runs.of(side.indptr, side.indices, side.data.astype(dtype))
-                for side in (matrix.tocsr(), matrix.tocsc())
-            )
-            return jax.device_put(cls.plain(entries, matrix.shape, by_column))
-        matrix = matrix.to_bcoo() if hasattr(matrix, "indptr") else matrix
+            return cls._of_scipy(matrix)
+        return cls._of_bcoo(matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix)
+
+    @classmethod
+    def _of_scipy(cls, matrix: scipy.sparse.sparray) -> "SparseMatrix":
+        dtype = jax.dtypes.canonicalize_dtype(float if matrix.dtype == float else np.float32)
+        entries, by_column = (
+            Runs.of(side.indptr, side.indices, side.data.astype(dtype))
+            for side in (matrix.tocsr(), matrix.tocsc())
+        )
+        return jax.device_put(cls.plain(entries, matrix.shape, by_column))
+
+    @classmethod
+    def _of_bcoo(cls, matrix: "BCOO") -> "SparseMatrix":
         if matrix.n_sparse != 2:
             raise ValueError("A BCOO matrix must be sparse in both of its axes.")
-        # JAX pads with places outside the matrix.
+        # JAX marks padding by indices outside the matrix.
         shape = np.array([matrix.shape], np.int32)
         inside = jnp.all(matrix.indices < shape, axis=1, keepdims=True)
         places, values = matrix.indices % shape, jnp.where(inside, matrix.data[:, None], 0)
@@ -46,17 +60,18 @@ class SparseMatrix:
 
     @classmethod
     def plain(
-        cls, entries: Runs, shape: tuple[int, int], by_column: Runs | None = None
+        cls, entries: Runs, shape: tuple[int, ...], by_column: Runs | None = None
     ) -> "SparseMatrix":
-        sides: Any = (np.zeros((size, 0), entries.values.dtype) for size in shape)
-        return cls(entries, next(sides), next(sides), by_column)
+        """A matrix with no low-rank term."""
+        left, right = (np.zeros((size, 0), entries.values.dtype) for size in shape)
+        return cls(entries, left, right, by_column)
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.left), len(self.right)
 
     @property
-    def values(self) -> Array:
+    def values(self) -> AnyArray:
         return self.entries.values
 
     @property
@@ -72,7 +87,7 @@ class SparseMatrix:
         return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), x)
 
     def without(self, rows: Array) -> "SparseMatrix":
-        """With zeros in the rows marked True."""
+        """The matrix with zeros in the rows that the booleans `rows` mark."""
         entries, by_column = self.entries, self.T.entries
         return SparseMatrix(
             entries._replace(values=entries.values * ~rows[entries.rows, None]),
@@ -82,12 +97,13 @@ class SparseMatrix:
         )
 
     def to_scipy(self) -> scipy.sparse.csr_array:
-        """The entries alone."""
+        """The sparse part, without the low-rank term."""
         columns, rows, values, _ = jax.device_get(self.entries).transposed()
         return scipy.sparse.csr_array((values.ravel(), (rows.ravel(), columns)), self.shape)
 
 
-def as_matrix(x: Any) -> Array | SparseMatrix:
+def as_matrix(x: ArrayLike | Sparse | SparseMatrix) -> Array | SparseMatrix:
+    """`x` in a form that `multiply` takes. A sparse matrix stays sparse."""
     if isinstance(x, SparseMatrix):
         return x
     # SciPy's and JAX's sparse matrices all have this method.
@@ -95,8 +111,8 @@ def as_matrix(x: Any) -> Array | SparseMatrix:
 
 
 @jax.jit(static_argnames="mesh")
-def multiply(a: Any, x: Any, mesh: Mesh | None = None) -> Array:
-    """With a mesh, its devices share out the entries of `a`, or its longer side."""
+def multiply(a: Array | SparseMatrix, x: Array, mesh: Mesh | None = None) -> Array:
+    """`a @ x`. A mesh's devices split a sparse matrix's entries, or a dense one's longer side."""
     if mesh is None:
         return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
     if isinstance(a, SparseMatrix):

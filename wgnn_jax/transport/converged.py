@@ -5,22 +5,26 @@ the kernel. So a change of θ moves log v by the solution x of
 
     x = ∂T/∂log v · x + ∂T/∂θ · dθ
 
-whatever steps led there. So a derivative costs one linear solve, and stores nothing of the steps.
+whatever steps led there. A derivative therefore costs one linear solve, and stores no steps.
 """
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import any_in_batch
 from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problem, Problems
 from wgnn_jax.transport.linear import solve_linear
 from wgnn_jax.transport.momentum import fixed_point
-from wgnn_jax.transport.tangents import directional
+from wgnn_jax.transport.tangents import directional, no_tangent
+
+# log v is recentred when its largest entry passes this share of the kernel's limit.
+_RECENTRE_SHARE = 0.8
+
+# The differentiable arguments of `converge`.
+_Arguments = tuple[Problems, Layout, Array]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
@@ -40,7 +44,7 @@ def _converge_tile(
 ) -> Outcome:
     def recentre(log_v: Array, log_b: Array) -> Array:
         """Keeps log v within the range of the kernel's fast products, where a constant can."""
-        far = any_in_batch(jnp.abs(log_v).max() > 0.8 * problem.kernel.log_limit)
+        far = any_in_batch(jnp.abs(log_v).max() > _RECENTRE_SHARE * problem.kernel.log_limit)
         return lax.cond(far, lambda: problem.centred(log_v, jax.nn.softmax(log_b)), lambda: log_v)
 
     found = fixed_point(
@@ -51,15 +55,17 @@ def _converge_tile(
         residual=problem.residual,
         target=lambda first: tolerance,
         max_steps=max_iterations,
-        cautious=problem.debiased,
+        nesterov=problem.debiased,
         recentre=recentre,
     )
     iterations = jnp.where(problem.solvable, found.iterations, 0)
-    return Outcome(Iterate(found.x, found.extra), found.residual, iterations)
+    return Outcome(Iterate(found.x, found.aux), found.residual, iterations)
 
 
 @partial(converge.defjvp, symbolic_zeros=True)
-def _converge_jvp(max_iterations: int, primals: tuple, tangents: tuple) -> tuple[Outcome, Any]:
+def _converge_jvp(
+    max_iterations: int, primals: _Arguments, tangents: _Arguments
+) -> tuple[Outcome, Outcome]:
     problems, layouts, tolerance = primals
     outcomes = converge(*primals, max_iterations)
 
@@ -75,5 +81,5 @@ def _converge_jvp(max_iterations: int, primals: tuple, tangents: tuple) -> tuple
         return solve_linear(problems.gather(layout)[0], outcome, tolerance, direct)
 
     iterates = lax.map(tangent, (layouts, outcomes))
-    no_change = np.zeros(outcomes.iterations.shape, jax.dtypes.float0)
-    return outcomes, Outcome._make((iterates, jnp.zeros_like(outcomes.residual), no_change))
+    residuals = jnp.zeros_like(outcomes.residual)
+    return outcomes, Outcome(iterates, residuals, no_tangent(outcomes.iterations))

@@ -7,9 +7,8 @@ that it differentiates twice.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,15 +19,18 @@ from jax.custom_derivatives import SymbolicZero
 from wgnn_jax.arrays import on_cpu
 
 _EXPONENT_BITS, _MANTISSA_BITS = 8, 23
-# Rows of one vector are joined into longer loops, and longer rows are never unrolled.
+# The lengths of row that XLA unrolls into scalar code. It joins shorter rows into longer loops.
 _UNROLLED_ROWS = range(9, 41)
+# The bits of √½ as a float32.
 _SQRT_HALF_BITS = 0x3F3504F3
 # ln 2 in two parts; the first is short enough that its product with an exponent is exact.
 _LN2_HIGH = 355 / 512
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
-def _fit(function: Callable, low: float, high: float, degree: int) -> list[float]:
+def _fit(
+    function: Callable[[np.ndarray], np.ndarray], low: float, high: float, degree: int
+) -> list[float]:
     """Coefficients, lowest first, of the polynomial through `function` at Chebyshev points."""
     series = np.polynomial.Chebyshev.interpolate(function, degree, domain=(low, high))
     return np.asarray(series.convert(kind=np.polynomial.Polynomial).coef, float).tolist()
@@ -39,14 +41,14 @@ _EXPM1 = _fit(lambda r: np.expm1(r) / r, -math.log(2) / 2, math.log(2) / 2, degr
 _LOG1P = _fit(lambda f: np.log1p(f) / f, math.sqrt(0.5) - 1, math.sqrt(2) - 1, degree=8)
 
 
-def _polynomial(x: Array, coefficients: list) -> Array:
+def _polynomial(x: Array, coefficients: Sequence[Array | float]) -> Array:
     """By Estrin's scheme, whose products don't wait for one another as Horner's do."""
     if len(coefficients) == 1:
-        return coefficients[0]
+        return jnp.asarray(coefficients[0])
     pairs = [
         low + high * x for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)
     ]
-    return _polynomial(x * x, pairs + coefficients[2 * len(pairs) :])
+    return _polynomial(x * x, [*pairs, *coefficients[2 * len(pairs) :]])
 
 
 @jax.custom_jvp
@@ -96,9 +98,8 @@ log.defjvps(lambda dot, out, x: dot / x)
 
 
 @partial(divide.defjvp, symbolic_zeros=True)
-def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     quotient = divide(*primals)
-    a_dot: Any
     a_dot, b_dot = (x if isinstance(x, SymbolicZero) else vectorized(x) for x in tangents)
     if not isinstance(b_dot, SymbolicZero):
         a_dot = -quotient * b_dot if isinstance(a_dot, SymbolicZero) else a_dot - quotient * b_dot

@@ -3,26 +3,30 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, Union, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from numpy.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, check_values, is_traced
 
 if TYPE_CHECKING:
     from ott.geometry.geometry import Geometry
 
+# What the public functions take as a cost.
 Cost: TypeAlias = Union[ArrayLike, "Geometry", "GroundCost"]
 
+# The default ε as a share of the largest cost: the paper's ε, for a cost that peaks at 1.
 _RELATIVE_EPSILON = 0.01
 # Costs this many times the next smaller one stand for infinity, when the default ε is chosen.
 _FORBIDDING_GAP = 1000.0
 # In units of ε, no cost counts as more than this, so that forbidden moves need no infinities.
 _LARGEST_COST = 1e9
+# A cost counts as symmetric if it is so to this share of its largest entry, which allows rounding.
+_ASYMMETRY = 1e-5
 
 
 class GroundCost(NamedTuple):
@@ -33,14 +37,15 @@ class GroundCost(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """That of the whole matrix: `(input bins, output bins)`."""
         return math.prod(x.shape[0] for x in self.axes), math.prod(x.shape[1] for x in self.axes)
 
     def may_be_symmetric(self) -> bool:
-        """False if it is known not to be."""
+        """False if the cost is known not to be symmetric. Traced values pass unread."""
         if any(x.shape[0] != x.shape[1] for x in self.axes):
             return False
         known = [np.nan_to_num(x, posinf=-1) for x in self.axes if not is_traced(x)]
-        return all(np.abs(x - x.T).max() <= 1e-5 * np.abs(x).max() for x in known)
+        return all(np.abs(x - x.T).max() <= _ASYMMETRY * np.abs(x).max() for x in known)
 
     def matrix(self) -> Array:
         """The whole cost, with finite numbers for forbidden moves."""
@@ -68,20 +73,22 @@ def _outer_sum(a: Array, b: Array) -> Array:
     return (a[:, None, :, None] + b[None, :, None, :]).reshape(len(a) * len(b), -1)
 
 
-def read_cost(cost: Any, epsilon: Any, input_bins: int) -> GroundCost:
+def read_cost(cost: Cost, epsilon: ArrayLike | None, input_bins: int) -> GroundCost:
     """The cost and ε, checked. ε defaults to a geometry's own, or a share of the largest cost."""
-    axes: Sequence[Any] = [cost]
+    axes: Sequence[ArrayLike]
     if isinstance(cost, GroundCost):
         axes, epsilon = cost.axes, cost.epsilon if epsilon is None else epsilon
     elif hasattr(type(cost), "cost_matrix"):  # An ott Geometry; importing ott takes a second.
         with jax.default_matmul_precision("highest"):
-            axes, epsilon = _read_geometry(cost, epsilon)
+            axes, epsilon = _read_geometry(cast("Geometry", cost), epsilon)
+    else:
+        axes = [cast(ArrayLike, cost)]
     for axis in axes:
         _check_matrix(axis, input_bins)
     shape = tuple(math.prod(sides) for sides in zip(*map(np.shape, axes), strict=True))
     if shape[0] != input_bins:
         raise _wrong_shape(shape, input_bins)
-    if np.ndim(epsilon) != 0:
+    if epsilon is not None and np.ndim(epsilon) != 0:
         raise ValueError(f"epsilon must be one number, got shape {np.shape(epsilon)}.")
     if epsilon is not None and not is_traced(epsilon) and not 0 < np.asarray(epsilon) < np.inf:
         raise ValueError(f"epsilon must be positive and finite, got {epsilon}.")
@@ -91,7 +98,10 @@ def read_cost(cost: Any, epsilon: Any, input_bins: int) -> GroundCost:
     return GroundCost(matrices, jnp.asarray(epsilon, matrices[0].dtype))
 
 
-def _read_geometry(geometry: Any, epsilon: Any) -> tuple[Sequence[Array], Any]:
+def _read_geometry(
+    geometry: "Geometry", epsilon: ArrayLike | None
+) -> tuple[list[Array], ArrayLike]:
+    """Each axis's cost matrix, and ε."""
     from ott.geometry.geodesic import Geodesic
     from ott.geometry.graph import Graph
     from ott.geometry.grid import Grid
@@ -110,12 +120,12 @@ def _read_geometry(geometry: Any, epsilon: Any) -> tuple[Sequence[Array], Any]:
     return [part.cost_matrix for part in parts], geometry.epsilon if epsilon is None else epsilon
 
 
-def _check_matrix(cost: Any, input_bins: int) -> None:
+def _check_matrix(cost: ArrayLike, input_bins: int) -> None:
     if np.ndim(cost) != 2 or np.size(cost) == 0:
         raise _wrong_shape(np.shape(cost), input_bins)
     if is_traced(cost):
         return
-    forbidden = np.isposinf(cost)
+    forbidden = np.asarray(cost) == np.inf
     check_values("cost", np.where(forbidden, 0, cost), signed=True)
     if (stuck := np.flatnonzero(forbidden.all(axis=1))).size:
         raise ValueError(f"Every cost in row {stuck[0]} is infinite, so its mass can go nowhere.")
@@ -135,7 +145,7 @@ def _default_epsilon(cost: Array) -> Array:
     ordinary = (sizes <= sizes.max() / _FORBIDDING_GAP) & jnp.isfinite(cost)
     largest_ordinary = jnp.where(ordinary, sizes, 0).max()
     smallest_other = jnp.where(ordinary | jnp.isinf(cost), jnp.inf, sizes).min()
-    # Where only staying put is cheap, the other moves are what the cost is about.
+    # If only staying in place is cheap, then the dear moves are ordinary and not forbidden.
     forbids = (largest_ordinary > 0) & (ordinary.sum() > max(cost.shape))
     forbids &= smallest_other >= _FORBIDDING_GAP * largest_ordinary
     largest = jnp.where(forbids, largest_ordinary, sizes.max())

@@ -1,6 +1,7 @@
 """One step of iterative Bregman projections (Benamou et al. 2015), on one tile.
 
-For members e of a segment, with histograms p and weights w that sum to 1:
+For the members e of a segment, with histograms p, weights w that sum to 1, scalings v and the
+Gibbs kernel K, a step finds the barycenter b and the next scalings:
 
     t_e = Kᵀ(p_e / K v_e)      b = d Π t_e^w_e      v_e = b / t_e
 
@@ -16,13 +17,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wgnn_jax.arrays import row_sums
+from wgnn_jax.arrays import AnyArray, nonzero, row_sums
 from wgnn_jax.graph.tiling import Tile
 from wgnn_jax.transport import elementary
 from wgnn_jax.transport.kernel import Kernel
 
+# A member of weight zero has to converge too, so it counts this much when momentum is chosen.
+_LEAST_METRIC = 1e-3
+# The logarithm of a marginal is capped at this, so that a residual stays finite in float32.
+_LARGEST_LOG_MARGINAL = 50
+
 
 class Iterate(NamedTuple):
+    """The scalings and the barycenters, or a tangent or cotangent of them."""
+
     log_v: Array  # [members, bins]
     log_b: Array  # [segments, bins], not normalised
 
@@ -43,7 +51,7 @@ class Problem:
     tile: Tile
     kernel: Kernel
     p: Array  # [members, input bins]
-    weights: Array | None  # [members], not normalised; None if all are equal
+    weights: AnyArray | None  # [members], not normalised; None if all are equal
     share: Array  # [segments]: 1 / the sum of the weights, or 0 for a segment with none
     log_d: Array  # [1, bins]: where log v starts, and the plain barycenter's log d
     debiased: bool = dataclasses.field(metadata={"static": True})
@@ -54,7 +62,7 @@ class Problem:
         tile: Tile,
         kernel: Kernel,
         p: Array,
-        weights: Array | None,
+        weights: AnyArray | None,
         log_d: Array,
         debiased: bool,
     ) -> "Problem":
@@ -65,8 +73,8 @@ class Problem:
             kept &= (weights != 0) | (mass > 0)
             weights = jnp.where(kept, jnp.where(weights < 0, jnp.nan, weights), 0)
         total = tile.sum(kept.astype(p.dtype) if weights is None else weights)
-        share = elementary.divide((total != 0).astype(p.dtype), jnp.where(total == 0, 1, total))
-        tile = tile.keeping(kept & tile.spread(total != 0))
+        share = elementary.divide((total != 0).astype(p.dtype), nonzero(total))
+        tile = tile.keeping(kept & tile.broadcast(total != 0))
         p = jnp.where(tile.occupied[:, None], p, 1 / p.shape[1])
         return cls(tile, kernel, p, weights, share, log_d, debiased)
 
@@ -79,21 +87,21 @@ class Problem:
     def member_shares(self) -> Array:
         """`[members]`: the weights, normalised in each segment."""
         weights = self.tile.occupied if self.weights is None else self.weights
-        return weights * self.tile.spread(self.share)
+        return self.tile.broadcast(self.share) * weights
 
     @property
     def member_metric(self) -> Array | float:
-        """How much each member counts when momentum is chosen: by its weight, and a little even
-        at weight 0, since it has to converge too."""
-        return 1.0 if self.weights is None else self.member_shares[:, None] + 1e-3
+        """`[members, 1]` or a number: how much each member counts when momentum is chosen."""
+        return 1.0 if self.weights is None else self.member_shares[:, None] + _LEAST_METRIC
 
     def centred(self, log_v: Array, b: Array) -> Array:
         """`log_v` with the same mean under b for all the members of a segment.
 
-        A constant can move from one member's log v to another's and change no plan. This fixes it.
+        The scalings are not unique: a constant can move from one member's log v to another's and
+        change no plan. This picks one of them.
         """
-        level = row_sums(self.tile.spread(b) * log_v)[:, None]
-        shift = level - self.tile.spread(self.mean(level))
+        level = row_sums(self.tile.broadcast(b) * log_v)[:, None]
+        shift = level - self.tile.broadcast(self.mean(level))
         return log_v - jnp.where(self.tile.occupied[:, None], shift, 0)
 
     def mean(self, values: Array) -> Array:
@@ -102,6 +110,7 @@ class Problem:
         return self.share[:, None] * self.tile.sum(weighted)
 
     def step(self, log_v: Array) -> Iterate:
+        """The next log v, and the log b that this step found."""
         log_t = self.kernel.push(log_v, self.p)
         log_b = self.mean(log_t)
         if self.debiased:
@@ -110,7 +119,7 @@ class Problem:
         else:
             log_b += self.log_d
         log_b = jnp.where(self.solvable[:, None], log_b, self.log_d)
-        following = self.tile.spread(log_b) - log_t
+        following = self.tile.broadcast(log_b) - log_t
         return Iterate(jnp.where(self.tile.occupied[:, None], following, self.log_d), log_b)
 
     def residual(self, move: Array, log_b: Array) -> Array:
@@ -121,9 +130,10 @@ class Problem:
         b = jax.nn.softmax(log_b)
 
         def error(log_marginal: Array, b: Array) -> Array:
-            return row_sums(jnp.abs(elementary.exp(jnp.minimum(log_marginal, 50)) - b))
+            marginal = elementary.exp(jnp.minimum(log_marginal, _LARGEST_LOG_MARGINAL))
+            return row_sums(jnp.abs(marginal - b))
 
-        residual = self.tile.max(error(self.tile.spread(log_b) - move, self.tile.spread(b)))
+        residual = self.tile.max(error(self.tile.broadcast(log_b) - move, self.tile.broadcast(b)))
         if self.debiased:
             residual = jnp.maximum(residual, error(log_b - 3 * self.mean(move), b))
         # Not every device's maximum keeps a NaN.
@@ -146,7 +156,7 @@ class Problems:
 
     kernel: Kernel
     p: Array  # [rows, input bins]
-    weights: Array | None  # [all members]
+    weights: AnyArray | None  # [all members]
     start: Array | None  # [all members, bins]: a log v to start from
     log_d: Array
     debiased: bool = dataclasses.field(metadata={"static": True})
@@ -154,7 +164,7 @@ class Problems:
     def gather(self, layout: Layout) -> tuple[Problem, Array]:
         """One tile's problem, and the log v that it starts from."""
         weights, start = (
-            None if x is None else x.at[layout.positions].get(mode="clip")
+            None if x is None else jnp.asarray(x).at[layout.positions].get(mode="clip")
             for x in (self.weights, self.start)
         )
         p = self.p.at[layout.rows].get(mode="clip")

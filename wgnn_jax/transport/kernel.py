@@ -1,8 +1,9 @@
 """The Gibbs kernel K = exp(-cost / ε), applied to rows of logarithms.
 
-Like an OTT geometry, it hides how. Rows are exponentiated and multiplied by K as they are, which is
-fast. The few whose values leave the range where that is right to rounding are then done again on
-logarithms. Both forms are ordinary JAX, so they can be differentiated in any mode, to any order.
+As with an OTT geometry, the solver need not know how K is applied. Rows are exponentiated and
+multiplied by K as they are, which is fast. The few whose values leave the range where that is
+accurate are then computed again in the log domain. Both forms are ordinary JAX, so they can be
+differentiated in any mode, to any order.
 
 On a grid K is a Kronecker product, and is applied one axis at a time.
 """
@@ -11,27 +12,28 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import DTypeLike
 
 from wgnn_jax.arrays import any_in_batch, matmul
 from wgnn_jax.transport import elementary
-from wgnn_jax.transport.logarithmic import log_product, redo_rows
+from wgnn_jax.transport.logarithmic import LOG_ZERO, log_product, redo_rows
 
-# What a gradient should store of a step, since everything else is cheap to compute again.
+# The checkpoint name of what a gradient should store of a step. The rest is cheap to recompute.
 PRODUCT = "kernel product"
 
-# Exponents of two for float32. K is stored times a scale, to keep its small entries from being
-# flushed to zero, and a product's inputs and the reciprocals of its outputs stay below a limit.
-# The first scale holds every entry down to e^-101, as at the default ε. With the second, entries
-# under 2^-166 are lost, and each takes at most 2^-24 of a product.
+# K is stored times a scale, so that its small entries are not flushed to zero. A product is
+# accurate while its inputs and the reciprocals of its outputs stay below a limit. These are two
+# choices of scale and limit, as exponents of two for float32. The first keeps every entry down to
+# e^-101, which is enough at the default ε. The second is for smaller ε: it loses the entries under
+# 2^-166, and its lower limit keeps each of those under 2^-24 of a product.
 _SCALES, _LIMITS = (20, 40), (98, 71)
-# Stands for a logarithm that has to be done again. It is finite, and above any that needn't be.
+# Marks a logarithm that has to be computed again. It is finite, and larger than any valid one.
 _MARK = 1e4
 
 
@@ -48,9 +50,11 @@ class Factor:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Kernel:
+    """K and its transpose, with the range in which plain products with them are accurate."""
+
     to_inputs: tuple[Factor, ...]  # v -> K v
     to_outputs: tuple[Factor, ...]  # u -> Kᵀ u
-    limit: Array
+    limit: Array  # see `_LIMITS`
     floor: Array  # 1 / limit
     log_limit: Array
 
@@ -61,10 +65,8 @@ class Kernel:
         smallest = math.log(jnp.finfo(dtype).tiny) - math.log(_power_of_two(dtype, _SCALES[0]))
         narrow = jnp.stack([lax.stop_gradient(x).min() for x in log_axes]).min() > smallest
         scale, limit = (
-            jnp.where(narrow, _power_of_two(dtype, first), _power_of_two(dtype, second)).astype(
-                dtype
-            )
-            for first, second in (_SCALES, _LIMITS)
+            jnp.where(narrow, _power_of_two(dtype, a), _power_of_two(dtype, b)).astype(dtype)
+            for a, b in (_SCALES, _LIMITS)
         )
         factors = [Factor(x, _scaled_exp(x, scale), 1 / scale) for x in log_axes]
         transposed = (Factor(x.log.T, x.scaled.T, x.shrink) for x in factors)
@@ -92,6 +94,7 @@ class Kernel:
         return self._multiply(self.to_outputs, _capped(u, 2 * self.limit))
 
     def in_range(self, product: Array) -> Array:
+        """For each entry of a plain product, whether it is accurate."""
         return (product > self.floor) & (product < self.limit)
 
     def _multiply(self, factors: tuple[Factor, ...], x: Array) -> Array:
@@ -101,16 +104,18 @@ class Kernel:
         return elementary.exp(_capped(log_v, self.log_limit))
 
     def _log(self, product: Array, on_logarithms: Callable[..., Array], *rows: Array) -> Array:
-        """The logarithm of a product that began with `rows[0]`, or else `on_logarithms(*rows)`."""
+        """`log(product)`, with `on_logarithms(*rows)` in the rows where that is not accurate.
+
+        `rows[0]` is the logarithm of what was multiplied.
+        """
         began_in_range = rows[0] < self.log_limit
         if began_in_range.shape != product.shape:
             began_in_range = began_in_range.all(axis=1, keepdims=True)
         result = _log_or_mark(product, began_in_range & self.in_range(product), self.floor)
 
         def redo(result: Array) -> Array:
-            pairs = max(rows[0].shape[1], result.shape[1]) * max(
-                len(x.log) for x in self.to_outputs
-            )
+            longest_axis = max(len(factor.log) for factor in self.to_outputs)
+            pairs = max(rows[0].shape[1], result.shape[1]) * longest_axis
             marked = lax.stop_gradient(result).max(axis=1) == _MARK
             return redo_rows(on_logarithms, rows, marked, result, pairs)
 
@@ -121,12 +126,12 @@ class Kernel:
 def log_mass(p: Array) -> Array:
     """log p, with a finite stand-in and no derivative at empty bins."""
     empty = p < jnp.finfo(p.dtype).tiny
-    return jnp.where(empty, -1e30, elementary.log(jnp.where(empty, 1, p)) + 0 * p)
+    return jnp.where(empty, LOG_ZERO, elementary.log(jnp.where(empty, 1, p)) + 0 * p)
 
 
 @jax.custom_jvp
 def _capped(x: Array, cap: Array) -> Array:
-    """Keeps rows finite that will be done again. Their derivatives go unused, so need no mask."""
+    """`minimum`, to keep finite the rows that will be recomputed. Their derivatives go unused."""
     return jnp.minimum(x, cap)
 
 
@@ -139,7 +144,7 @@ _capped.defjvps(lambda dot, out, x, cap: dot, None)
 _log_or_mark.defjvps(lambda dot, out, x, right, floor: dot / jnp.maximum(x, floor), None, None)
 
 
-def _power_of_two(dtype: Any, exponent: int) -> float:
+def _power_of_two(dtype: DTypeLike, exponent: int) -> float:
     """2^exponent for float32, and the same share of the range of exponents for float64."""
     return 2.0 ** round(exponent * jnp.finfo(dtype).minexp / jnp.finfo(jnp.float32).minexp)
 
@@ -164,7 +169,7 @@ def _each_axis(
 
 
 def _log_multiply(factors: tuple[Factor, ...], log_x: Array) -> Array:
-    # At the ε that images need, most rows come here, so grids also get the quicker form.
+    # At the ε that images need, most rows come here, so grids also try the blockwise form.
     return _each_axis(
         lambda x, factor: log_product(x, factor.log, len(factors) > 1), factors, log_x
     )
@@ -176,7 +181,9 @@ def _product(x: Array, factor: Factor) -> Array:
 
 
 @partial(_product.defjvp, symbolic_zeros=True)
-def _product_jvp(primals: tuple[Array, Factor], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+def _product_jvp(
+    primals: tuple[Array, Factor], tangents: tuple[Array, Factor]
+) -> tuple[Array, Array]:
     """Here the scale is divided out first, so that small cotangents don't underflow in reverse."""
     (x, factor), (x_dot, factor_dot) = primals, tangents
     terms = []

@@ -1,4 +1,4 @@
-"""Kernel products on logarithms: right for any values, and several times slower than plain ones."""
+"""Kernel products in the log domain: accurate for any values, but several times slower."""
 
 from collections.abc import Callable
 from functools import partial, reduce
@@ -7,15 +7,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from wgnn_jax.arrays import any_in_batch, matmul, on_cpu, round_up
+from wgnn_jax.arrays import ACCELERATOR_ENTRIES, any_in_batch, matmul, on_cpu, round_up
 from wgnn_jax.transport import elementary
 
+# The logarithm of no mass. It is finite, so that differences of it are not NaN.
+LOG_ZERO = -1e30
+# The blocks into which the blockwise form cuts the input bins. More cost more exponentials, and
+# fewer leave a block too wide for the range below.
 _BLOCKS = 8
 # Within a block, a column of log K may vary by this share of the type's range of exponents: 60 in
 # float32. The rest keeps the product's smaller terms and its derivatives in range.
 _BLOCK_RANGE = 0.69
-# The pairs of bins that are worked on at once.
-_CPU_PAIRS, _ACCELERATOR_PAIRS = 2**16, 2**25
+# The pairs of bins that a CPU works on at once, so that they stay in cache.
+_CPU_PAIRS = 2**16
 
 
 def log_product(log_x: Array, log_matrix: Array, by_blocks: bool) -> Array:
@@ -29,7 +33,7 @@ def log_product(log_x: Array, log_matrix: Array, by_blocks: bool) -> Array:
     return lax.cond(
         any_in_batch(jnp.ptp(blocks, axis=1) > limit),
         jax.checkpoint(lambda: _pairwise(log_x, log_matrix)),
-        lambda: _blockwise(jnp.pad(log_x, ((0, 0), (0, spare)), constant_values=-1e30), blocks),
+        lambda: _blockwise(jnp.pad(log_x, ((0, 0), (0, spare)), constant_values=LOG_ZERO), blocks),
     )
 
 
@@ -67,7 +71,7 @@ def redo_rows(
     their number. `pairs` is the pairs of bins that `function` takes for a row.
     """
     count = len(chosen)
-    size = max(1, min(count, (_CPU_PAIRS if on_cpu() else _ACCELERATOR_PAIRS) // pairs))
+    size = max(1, min(count, (_CPU_PAIRS if on_cpu() else ACCELERATOR_ENTRIES) // pairs))
     place = jnp.cumsum(chosen, dtype=jnp.int32) - 1
     queue = jnp.zeros(round_up(count, size), jnp.int32)
     queue = queue.at[jnp.where(chosen, place, len(queue))].set(jnp.arange(count, dtype=jnp.int32))

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from wgnn_jax.arrays import AnyArray
 from wgnn_jax.graph.tiling import Tile
 from wgnn_jax.transport.geometry import GroundCost
 from wgnn_jax.transport.iteration import Problem
@@ -21,8 +22,8 @@ _SELF_STEPS = 24
 def objective(
     tile: Tile,
     histograms: Array,
-    rows: Array,
-    weights: Array | None,
+    rows: AnyArray,
+    weights: AnyArray | None,
     cost: GroundCost,
     log_v: Array,
     debiased: bool,

@@ -3,15 +3,16 @@
 import dataclasses
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import on_cpu
+from wgnn_jax.arrays import ACCELERATOR_ENTRIES, LANES, AnyArray, Tree, on_cpu
 from wgnn_jax.graph.segments import Segments
 from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.tiling import Tiles, one_tile, with_tiles
@@ -23,11 +24,12 @@ from wgnn_jax.transport.kernel import Kernel
 from wgnn_jax.transport.objective import objective
 from wgnn_jax.transport.unrolled import unroll
 
-# Entries in each of a tile's arrays: enough to be worth splitting among a CPU's cores while they
-# stay in its cache, and enough to keep an accelerator busy.
-_CPU_TILE, _ACCELERATOR_TILE = 100_000, 2**25
-# XLA's CPU code is up to twice as fast on rows of whole vectors.
-_LANES = 8
+# The entries in each of a tile's arrays on a CPU: enough to be worth splitting among its cores, and
+# few enough to stay in its cache.
+_CPU_TILE = 100_000
+# The device memory to allow for each such entry. A tile's steps take some twenty arrays, and those
+# of a gradient up to a few hundred.
+_BYTES_AN_ENTRY = 2**12
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,22 +44,26 @@ class Method:
 
 
 class Inputs(NamedTuple):
+    """The solver's arrays, any of which may be traced."""
+
     p: Array  # [rows, input bins]; each row sums to 1, or is all zeros
-    weights: Array | None  # [members], in the order of `Segments.rows`
+    weights: AnyArray | None  # [members], in the order of `Segments.rows`
     cost: GroundCost
     tolerance: ArrayLike
     start: Array | None = None  # [members, bins]: the log v to start from, in place of zeros
 
 
 class Solved(NamedTuple):
+    """The solver's results. The last two are only found with `Method.full_output`."""
+
     log_b: Array  # [segments, bins], normalised
-    residual: Array
-    iterations: Array
-    objective: Array | None = None
+    residual: Array  # [segments]
+    iterations: Array  # [segments]
+    objective: Array | None = None  # [segments]
     log_v: Array | None = None  # [members, bins], in the order of `Segments.rows`
 
 
-def solve(inputs: Inputs, segments: Segments | Shards, method: Method) -> Solved:
+def solve(inputs: Inputs, segments: Segments | Shards[Segments], method: Method) -> Solved:
     """Each segment's barycenter. On a mesh, log v stays on the devices and is not returned."""
     if isinstance(segments, Shards):
         return _solve_shards(inputs, segments, method)
@@ -67,8 +73,9 @@ def solve(inputs: Inputs, segments: Segments | Shards, method: Method) -> Solved
         uniform = zeros((count, bins)) - math.log(bins)
         iterations = jnp.zeros(count, jnp.int32)
         return Solved(uniform, zeros(count), iterations, zeros(count), zeros((members, bins)))
-    # A tile's steps take some twenty arrays, and those of a gradient up to a few hundred.
-    entries = _CPU_TILE if on_cpu() else int(min(_ACCELERATOR_TILE, device_memory() / 2**12))
+    entries = _CPU_TILE
+    if not on_cpu():
+        entries = int(min(ACCELERATOR_ENTRIES, device_memory() / _BYTES_AN_ENTRY))
     size = method.tile_size or max(1, entries // max(inputs.cost.shape))
     solved = with_tiles(partial(_solve_tiles, method, members, inputs), segments, size)
     if not method.full_output:
@@ -77,19 +84,18 @@ def solve(inputs: Inputs, segments: Segments | Shards, method: Method) -> Solved
 
 
 @jax.jit(static_argnums=2)
-def _solve_shards(inputs: Inputs, shards: Shards, method: Method) -> Solved:
-    def on_device(own: tuple[Segments, Any], shared: Inputs) -> Solved:
+def _solve_shards(inputs: Inputs, shards: Shards[Segments], method: Method) -> Solved:
+    def on_device(own: tuple[Segments, Array | None], shared: Inputs) -> Solved:
         return solve(shared._replace(weights=own[1]), own[0], method)._replace(log_v=None)
 
-    both = dataclasses.replace(shards, parts=(shards.parts, inputs.weights))
+    both = Shards((shards.parts, inputs.weights), shards.place, shards.mesh)
     return both.apply(on_device, inputs._replace(weights=None))
 
 
 @jax.jit(static_argnums=0)
 def _objective(method: Method, inputs: Inputs, segments: Segments, log_v: Array) -> Array:
-    rows = inputs.p, segments.rows
-    cost, weights = _as_type(inputs.p.dtype, (inputs.cost, inputs.weights))
-    return objective(one_tile(segments), *rows, weights, cost, log_v, method.debiased)
+    p, weights, cost, *_ = _as_type(inputs.p.dtype, inputs)
+    return objective(one_tile(segments), p, segments.rows, weights, cost, log_v, method.debiased)
 
 
 @jax.jit(static_argnums=(0, 1))
@@ -97,14 +103,15 @@ def _solve_tiles(method: Method, members: int, inputs: Inputs, tiles: Tiles) -> 
     bins = inputs.cost.shape[1]
     inputs, log_d = _in_whole_vectors(_as_type(inputs.p.dtype, inputs))
     log_axes, shift = inputs.cost.log_kernel(method.debiased)
-    # What is added to the caller's log v for the copied bins and, as d K d = b, the kernel's shift.
+    # The solver's log v differs from the caller's by the copied bins' shares. If debiased, it also
+    # takes half of the kernel's shift, since d K d = b.
     offset = log_d + (shift[0] / 2 if method.debiased else 0)
     start = None if inputs.start is None else inputs.start + offset
     problems = Problems(
         Kernel.of(log_axes), inputs.p, inputs.weights, start, log_d, method.debiased
     )
     layouts = Layout(tiles.stacked, tiles.members, tiles.rows)
-    iterates, residual, iterations = _run(method, problems, layouts, inputs.tolerance)
+    iterates, residual, iterations = _run(method, problems, layouts, jnp.asarray(inputs.tolerance))
 
     def settled(one: tuple[Layout, Iterate]) -> Array:
         layout, (log_v, log_b) = one
@@ -122,11 +129,11 @@ def _solve_tiles(method: Method, members: int, inputs: Inputs, tiles: Tiles) -> 
     return solved._replace(log_v=tiles.by_member(lax.map(settled, (layouts, iterates)), members))
 
 
-def _as_type(dtype: Any, tree: Any) -> Any:
+def _as_type(dtype: DTypeLike, tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree)
 
 
-def _run(method: Method, problems: Problems, layouts: Layout, tolerance: Any) -> Outcome:
+def _run(method: Method, problems: Problems, layouts: Layout, tolerance: Array) -> Outcome:
     def to_tolerance() -> Outcome:
         return converge(problems, layouts, tolerance, method.max_iterations)
 
@@ -141,23 +148,24 @@ def _run(method: Method, problems: Problems, layouts: Layout, tolerance: Any) ->
 def _in_whole_vectors(inputs: Inputs) -> tuple[Inputs, Array]:
     """The same problem with its last bin split into equal copies, until rows fill whole vectors.
 
-    Also returns the log of each output bin's share of the bin that it copies, as `[1, bins]`. With
-    that for log d, the copies together take exactly the steps that the one bin would.
+    This pads the rows to a multiple of `LANES` on a CPU. It also returns the log of each output
+    bin's share of the bin that it copies, as `[1, bins]`. With that for log d, the copies together
+    take exactly the steps that the one bin would.
     """
     shape, axes = inputs.cost.shape, inputs.cost.axes
-    spare = [-bins % _LANES if on_cpu() and len(axes) == 1 else 0 for bins in shape]
+    spare = [-bins % LANES if on_cpu() and len(axes) == 1 else 0 for bins in shape]
     input_share, share = (
         np.where(np.arange(bins + more) < bins - 1, 1, 1 / (more + 1))[None]
         for bins, more in zip(shape, spare, strict=True)
     )
 
-    def copy_last(x: Any, rows: int, columns: int) -> Any:
-        return None if x is None else jnp.pad(x, ((0, rows), (0, columns)), "edge")
+    def copy_last(x: Array, rows: int, columns: int) -> Array:
+        return jnp.pad(x, ((0, rows), (0, columns)), "edge")
 
     widened = inputs._replace(
         p=copy_last(inputs.p, 0, spare[0]) * input_share.astype(inputs.p.dtype),
         cost=inputs.cost._replace(axes=tuple(copy_last(x, *spare) for x in axes)),
-        start=copy_last(inputs.start, 0, spare[1]),
+        start=None if inputs.start is None else copy_last(inputs.start, 0, spare[1]),
     )
     return widened, jnp.asarray(np.log(share), inputs.p.dtype)
 

@@ -3,14 +3,13 @@
 The steps run in stretches of about √steps. A gradient stores log v at the start of each. Going
 backwards it runs a stretch again, and stores only that stretch's kernel products.
 
-A stretch first tries steps on v itself, which need no exponentials and check nothing until the end.
-If a value left the kernel's range, it takes the general steps instead.
+A stretch first tries steps on v itself, which need fewer exponentials and check nothing until the
+end. If a value left the kernel's range, it and all later stretches take steps on log v instead.
 """
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,13 +22,16 @@ from wgnn_jax.memory import device_memory
 from wgnn_jax.transport import elementary
 from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problem, Problems
 from wgnn_jax.transport.kernel import PRODUCT
-from wgnn_jax.transport.tangents import directional
+from wgnn_jax.transport.tangents import directional, no_tangent
 
 # Entering and leaving a stretch costs about one step.
 _SHORT_STRETCH = 10
 # If the stretches' starts would pass this share of the device's memory, a gradient keeps them for
 # one tile at a time, at the price of running its steps a third time.
 _CHECKPOINT_SHARE = 1 / 32
+
+# The differentiable arguments of `_stretch`.
+_Arguments = tuple[Problem, Array | None, Array, Array]
 
 
 def unroll(problems: Problems, layouts: Layout, steps: int) -> Outcome:
@@ -46,15 +48,20 @@ def unroll(problems: Problems, layouts: Layout, steps: int) -> Outcome:
 
 def _unroll_tile(problem: Problem, start: Array, steps: int) -> Outcome:
     stretches, length = _stretches(steps - 1)
+    # The last stretch may have steps to spare, which don't count.
     counted = np.arange(stretches * length).reshape(stretches, length) < steps - 1
 
-    def stretch(carry: tuple[Array, Array], counted: Any) -> tuple[Any, None]:
+    def stretch(
+        carry: tuple[Array, Array], counted: Array | None
+    ) -> tuple[tuple[Array, Array], None]:
         return _stretch(length, problem, counted, *carry), None
 
     log_v = start
     if stretches:
         carry = start, jnp.bool_(not problem.debiased)
-        log_v = lax.scan(stretch, carry, None if counted.all() else counted, stretches)[0][0]
+        log_v = lax.scan(
+            stretch, carry, None if counted.all() else jnp.asarray(counted), stretches
+        )[0][0]
     last = jax.checkpoint(Problem.step, prevent_cse=False)(problem, log_v)
     fixed, move, log_b = lax.stop_gradient((problem, last.log_v - log_v, last.log_b))
     iterations = jnp.where(problem.solvable, jnp.int32(steps), 0)
@@ -63,19 +70,24 @@ def _unroll_tile(problem: Problem, start: Array, steps: int) -> Outcome:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _stretch(
-    length: int, problem: Problem, counted: Array | None, log_v: Array, hopeful: Array
+    length: int, problem: Problem, counted: Array | None, log_v: Array, in_range: Array
 ) -> tuple[Array, Array]:
-    """log v after the `counted` ones of `length` steps, and whether steps on v were enough."""
+    """log v after the `counted` ones of `length` steps, and whether steps on v were enough.
+
+    `in_range` says whether they were enough for the stretches so far.
+    """
     general = partial(_general_steps, length, problem, counted, log_v)
     if problem.debiased:
-        return general(), hopeful
-    tried = lax.cond(hopeful, lambda: _steps_on_v(length, problem, counted, log_v), lambda: log_v)
-    enough = hopeful & ~any_in_batch(jnp.isnan(tried.sum()))
+        return general(), in_range
+    tried = lax.cond(in_range, lambda: _steps_on_v(length, problem, counted, log_v), lambda: log_v)
+    enough = in_range & ~any_in_batch(jnp.isnan(tried.sum()))
     return lax.cond(enough, lambda: tried, general), enough
 
 
 @partial(_stretch.defjvp, symbolic_zeros=True)
-def _stretch_jvp(length: int, primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+def _stretch_jvp(
+    length: int, primals: _Arguments, tangents: _Arguments
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     following, enough = _stretch(length, *primals)
 
     def branch(steps: Callable[..., Array]) -> Callable[[], Array]:
@@ -90,7 +102,7 @@ def _stretch_jvp(length: int, primals: tuple, tangents: tuple) -> tuple[Any, Any
         return lax.cond(enough, branch(_steps_on_v), branch(_general_steps))
 
     dot = tangent()
-    return (following, enough), (dot, np.zeros((), jax.dtypes.float0))
+    return (following, enough), (dot, no_tangent(enough))
 
 
 def _general_steps(length: int, problem: Problem, counted: Array | None, log_v: Array) -> Array:
@@ -113,7 +125,7 @@ def _steps_on_v(length: int, problem: Problem, counted: Array | None, log_v: Arr
         # XLA would repeat an exponential for each member, but it never repeats a division. The
         # small term keeps it from turning this one back into an exponential.
         b = elementary.divide(jnp.ones_like(log_b), jnp.exp(-log_b) + jnp.finfo(v.dtype).tiny)
-        return elementary.vectorized(elementary.divide(b.at[tile.owner].get(**INSIDE), t))
+        return elementary.vectorized(elementary.divide(b.at[tile.segment_ids].get(**INSIDE), t))
 
     v = elementary.exp(log_v) + jnp.where(log_v < kernel.log_limit, 0, jnp.nan)
     v = _repeat(step, v, length, counted)
@@ -129,8 +141,10 @@ def _repeat(step: Callable[[Array], Array], x: Array, length: int, counted: Arra
 
 
 def _stretches(steps: int) -> tuple[int, int]:
-    """How many stretches cover `steps`, and their length: near √steps, but not short, and with the
-    fewest steps to spare."""
+    """How many stretches cover `steps`, and their length.
+
+    Among the lengths near √steps that are not short, it takes the one with the fewest spare steps.
+    """
     root = max(math.isqrt(steps), min(steps, _SHORT_STRETCH))
     lengths = range(max(1, root // 2), 2 * root + 2)
     length = min(lengths, key=lambda length: (-steps % length, abs(length - root)))
