@@ -63,7 +63,10 @@ def main() -> None:
         sys.exit("JAX and PyTorch must both find a GPU. docs/scale.md says how to install them.")
     workers = str(min(6, os.cpu_count() or 1))
     checked = run(_CHECK_SHARE * options.seconds, "-m", "pytest", "-q", "-n", workers, *CHECKS)
-    timed = run(deadline - time.monotonic(), "-m", "benchmarks.speed", "--output", str(output))
+    # Compiling takes most of the time, and each case has two contenders that compile.
+    together = str(max(1, (os.cpu_count() or 1) // 2))
+    speed = ["benchmarks.speed", "--output", str(output), "--together", together, "--rounds", "5"]
+    timed = run(deadline - time.monotonic(), "-m", *speed)
     report = output / "speed.md"
     if timed != 0 and report.exists():
         print(report.read_text("utf-8"))

@@ -25,7 +25,7 @@ _PORT_ARRAYS, _PORT_BYTES, _PORT_STEPS = 5.5, 6e9, 250
 _TRIAL_STEPS = 10
 # A GPU is slow to change from one process to another, and a call can take under a millisecond. So
 # there a turn repeats the call for this many seconds, and gives the median.
-_GPU_TURN_SECONDS = 0.05
+_GPU_TURN_SECONDS = 0.03
 
 Run = Callable[[], Any]
 
@@ -97,7 +97,9 @@ def _wgnn_training(arrays: Arrays) -> Run:
     (loss, params, x), optimizer = two_layers.setup(arrays), optax.adam(LEARNING_RATE)
 
     @jax.jit
-    def step(params: Any, state: Any, x: jax.Array) -> tuple[jax.Array, Any, Any]:
+    def step(
+        params: optax.Params, state: optax.OptState, x: jax.Array
+    ) -> tuple[jax.Array, optax.Params, optax.OptState]:
         value, gradient = jax.value_and_grad(loss)(params, x)
         updates, state = optimizer.update(gradient, state)
         return value, optax.apply_updates(params, updates), state

@@ -5,6 +5,7 @@ time), denormals are flushed, and the head's first layer is factored as the libr
 """
 
 import copy
+import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -16,6 +17,8 @@ from torch import Tensor
 VARIANTS = ("eager sparse", "eager index_add", "compiled index_add")
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+# What torch.compile compiles with. Only a quick run changes it.
+BACKEND = os.environ.get("PORT_BACKEND", "inductor")
 
 
 class Aggregator:
@@ -49,7 +52,7 @@ class Aggregator:
         self.step = self._step
         if "compiled" in variant:
             # With `fullgraph`, a step that can't be compiled is an error, and not silently slow.
-            self.step = torch.compile(self._step, dynamic=False, fullgraph=True)
+            self.step = torch.compile(self._step, dynamic=False, fullgraph=True, backend=BACKEND)
 
     def __call__(self, histograms: Tensor, kernel: Tensor, steps: int) -> Tensor:
         p = histograms.index_select(0, self.rows)

@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from wgnn_jax import Dataset
 
 EPSILON = 0.01
 # The marginal error of the "tolerance" task, and the error that the port's gradients may have.
@@ -129,7 +132,7 @@ def write_model(path: Path, graph: str, bins: int) -> dict[str, int]:
     import wgnn_jax as wg
     from benchmarks import port, two_layers
 
-    data = wg.synthetic_graph() if graph == "small" else wg.load_dataset(graph)
+    data = _small_dataset() if graph == "small" else wg.load_dataset(graph)
     x = data.x.toarray() if hasattr(data.x, "toarray") else data.x
     # Large attributes make histograms so peaked that the port's plain scalings overflow.
     x = x / max(1, 8 * x.std())
@@ -153,6 +156,15 @@ def write_model(path: Path, graph: str, bins: int) -> dict[str, int]:
     steps = fewest_steps(gradient, flat, _MOST_MODEL_STEPS)
     np.savez(path, **arrays, gradient_steps=steps)
     return {"gradient_steps": steps}
+
+
+def _small_dataset() -> "Dataset":
+    """The first nodes of the synthetic graph, with random edges."""
+    import wgnn_jax as wg
+
+    senders, receivers, n = _edges("small", np.random.default_rng(0))
+    _, *by_node = wg.synthetic_graph()
+    return wg.Dataset(wg.make_graph(senders, receivers, n), *(x[:n] for x in by_node))
 
 
 def write_job(path: Path, graph: str) -> None:

@@ -29,6 +29,17 @@ SLOW_SECONDS = 4
 
 DEFAULT = ["default forward", "default gradient"]
 FIXED = [f"{steps} steps {mode}" for steps in (10, 100) for mode in ("forward", "gradient")]
+# A quick run's forward passes are those beside POT and OTT.
+QUICK = ["default gradient", "10 steps gradient"]
+
+# A quick run only shows that the code works, so it spares both compilers their optimisations.
+QUICK_ENVIRONMENT = {"XLA_FLAGS": "--xla_backend_optimization_level=0", "PORT_BACKEND": "eager"}
+
+
+class Options(NamedTuple):
+    quick: bool
+    together: int  # cases that compile at the same time, before they are timed one by one
+    rounds: int  # the most turns that a contender gets
 
 
 class Case(NamedTuple):
@@ -39,11 +50,11 @@ class Case(NamedTuple):
 def cases(quick: bool) -> list[Case]:
     """The headline cases come first."""
     if quick:
-        small = ["small", 16, "squared"]
+        small = ["small", 8, "squared"]
         return [
             Case("barycenters", small),
             Case("others", small),
-            Case("images", ["blobs", 24, 0.01]),
+            Case("images", ["blobs", 12, 0.01]),
             Case("training", ["small", 8]),
         ]
     shapes = ((64, "squared"), (16, "squared"), (35, "line"))
@@ -66,10 +77,10 @@ def cases(quick: bool) -> list[Case]:
     ]
 
 
-def entries(kind: str) -> list[tuple[str, str]]:
+def entries(kind: str, quick: bool) -> list[tuple[str, str]]:
     """Who does which task. POT and OTT have no gradient."""
     tasks, peers = {
-        "barycenters": (DEFAULT + FIXED, ["port"]),
+        "barycenters": (QUICK if quick else DEFAULT + FIXED, ["port"]),
         "others": (["100 steps forward", "tolerance"], ["port", "POT", "OTT"]),
         "images": (["images"], ["POT"]),
         "training": (["training"], ["port"]),
@@ -94,9 +105,9 @@ class Prepared(NamedTuple):
     pools: dict[str, ProcessPoolExecutor]
 
 
-def prepare(case: Case, folder: Path, stack: contextlib.ExitStack, at_once: bool) -> Prepared:
-    """`at_once` lets the contenders compile at the same time."""
-    path, wanted = folder / f"{case.kind} {case.problem}.npz", entries(case.kind)
+def prepare(case: Case, folder: Path, stack: contextlib.ExitStack, options: Options) -> Prepared:
+    """Write the case's problem, and have each contender compile its tasks."""
+    path, wanted = folder / f"{case.kind} {case.problem}.npz", entries(case.kind, options.quick)
     write = {"images": problems.write_images, "training": problems.write_model}.get(
         case.kind, partial(problems.write_problem, tasks=[task for task, _ in wanted])
     )
@@ -104,15 +115,16 @@ def prepare(case: Case, folder: Path, stack: contextlib.ExitStack, at_once: bool
         facts = process.submit(write, path, *case.problem).result()
     pools = {name: stack.enter_context(new_process()) for name in {name for _, name in wanted}}
     started = (pools[name].submit(contenders.warm_up, name, path, task) for task, name in wanted)
-    for future in list(started) if at_once else started:
+    # A first call is only timed fairly if the contenders make theirs one after another.
+    for future in list(started) if options.together > 1 else started:
         future.result()
     return Prepared(facts, wanted, pools)
 
 
-def measure(prepared: Prepared) -> dict[str, Any]:
+def measure(prepared: Prepared, options: Options) -> dict[str, Any]:
     facts, wanted, pools = prepared
     found = {(t, n): pools[n].submit(contenders.settle, t).result() for t, n in wanted}
-    times = _take_turns(wanted, pools)
+    times = _take_turns(wanted, pools, options.rounds)
     results: dict[str, dict[str, Any]] = {task: {} for task, _ in wanted}
     for task, name in wanted:
         ours = found[task, "wgnn"]
@@ -121,17 +133,19 @@ def measure(prepared: Prepared) -> dict[str, Any]:
             "rounds": times[task, name],
             "difference": float(np.abs(found[task, name] - ours).sum() / np.abs(ours).sum()),
         }
+        if options.together > 1:
+            results[task][name].pop("first", None)
     for pool in pools.values():
-        pool.shutdown()
+        pool.shutdown(wait=False)
     return facts | {"results": results}
 
 
 def _take_turns(
-    wanted: list[tuple[str, str]], pools: dict[str, ProcessPoolExecutor]
+    wanted: list[tuple[str, str]], pools: dict[str, ProcessPoolExecutor], rounds: int
 ) -> dict[tuple[str, str], list[float]]:
     times: dict[tuple[str, str], list[float]] = {entry: [] for entry in wanted}
     deadline, slow = time.perf_counter() + SECONDS_A_CASE, set()
-    for done in range(MOST_ROUNDS):
+    for done in range(rounds):
         if done >= FEWEST_ROUNDS and time.perf_counter() > deadline:
             break
         for task, name in wanted:
@@ -166,11 +180,10 @@ def compare_jobs(graph: str, records: Records, folder: Path) -> dict[str, Any]:
     return {"graph": graph, "results": {"wgnn": ours, "port": fastest}}
 
 
-def run(output: Path, quick: bool, jobs: bool, together: int = 1) -> None:
-    """Measure what is not yet in `output`, and rewrite the report there after each case.
-
-    `together` cases are compiled at the same time. They are then timed one by one.
-    """
+def run(output: Path, options: Options) -> None:
+    """Measure what is not yet in `output`, and rewrite the report there after each case."""
+    quick, together, _ = options
+    os.environ.update(QUICK_ENVIRONMENT if quick else {})
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The contenders share one GPU.
     records, compared = Records(output / "records.jsonl"), []
 
@@ -183,11 +196,11 @@ def run(output: Path, quick: bool, jobs: bool, together: int = 1) -> None:
         for first in range(0, len(left), together):
             batch = left[first : first + together]
             with contextlib.ExitStack() as stack, ThreadPoolExecutor(together) as threads:
-                ready = partial(prepare, folder=Path(name), stack=stack, at_once=together > 1)
+                ready = partial(prepare, folder=Path(name), stack=stack, options=options)
                 for case, prepared in zip(batch, list(threads.map(ready, batch)), strict=True):
-                    records.get(case._asdict(), partial(measure, prepared))
+                    records.get(case._asdict(), partial(measure, prepared, options))
                     report()
-        for graph in ("cora", "pubmed") if jobs else ():
+        for graph in () if quick else ("cora", "pubmed"):
             compared.append(compare_jobs(graph, records, Path(name)))
             report()
     report()
@@ -195,12 +208,15 @@ def run(output: Path, quick: bool, jobs: bool, together: int = 1) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="small inputs, and no download")
-    parser.add_argument("--output", type=Path, default=RESULTS / "speed")
+    parser.add_argument("--quick", action="store_true", help="a check of the code, on small inputs")
+    parser.add_argument("--output", type=Path, help="the folder for the results")
     parser.add_argument("--together", type=int, default=1, help="cases to compile at one time")
-    options = parser.parse_args()
-    run(options.output, options.quick, not options.quick, options.together)
-    print((options.output / "speed.md").read_text("utf-8"))
+    parser.add_argument("--rounds", type=int, default=MOST_ROUNDS, help="the most turns to time")
+    given = parser.parse_args()
+    output = given.output or RESULTS / ("speed-quick" if given.quick else "speed")
+    quick = Options(quick=True, together=len(cases(quick=True)), rounds=1)
+    run(output, quick if given.quick else Options(False, given.together, given.rounds))
+    print((output / "speed.md").read_text("utf-8"))
 
 
 if __name__ == "__main__":

@@ -16,13 +16,21 @@ def tables(rows: list[Row], jobs: list[Row]) -> str:
         chosen = sorted(
             (row for row in rows if row["kind"] == kind), key=lambda row: row["problem"]
         )
-        lines = [[*row["problem"], *(cell(row) for cell in columns.values())] for row in chosen]
+        lines = [[*row["problem"], *(_cell(x, row) for x in columns.values())] for row in chosen]
         if lines:
             parts += [f"### {title}", markdown([*labels, *columns], lines)]
     if jobs:
         header = ["graph", "wgnn, s", "port, s", "speed-up", "test accuracy"]
         parts += ["### The whole job", markdown(header, [_job_line(row) for row in jobs])]
     return "\n\n".join(parts) + "\n"
+
+
+def _cell(column: Column, row: Row) -> object:
+    """A dash for what was not measured, such as a first call while other cases were compiling."""
+    try:
+        return column(row)
+    except KeyError:
+        return "–"
 
 
 def _job_line(row: Row) -> list[object]:
@@ -32,12 +40,16 @@ def _job_line(row: Row) -> list[object]:
     return [row["graph"], *times, ratio, f"{ours['accuracy']:.1%} / {port['accuracy']:.1%}"]
 
 
-def _value(task: str, name: str, key: str, form: str, unit: float = 1) -> Column:
-    return lambda row: format(unit * row["results"][task][name][key], form)
+def _value(task: str, name: str, key: str, form: str) -> Column:
+    return lambda row: format(row["results"][task][name][key], form)
 
 
 def _milliseconds(task: str, name: str = "wgnn") -> Column:
-    return _value(task, name, "seconds", ",.0f", 1000)
+    def cell(row: Row) -> str:
+        milliseconds = 1000 * row["results"][task][name]["seconds"]
+        return f"{milliseconds:,.{1 if milliseconds < 100 else 0}f}"
+
+    return cell
 
 
 def _speedup(task: str) -> Column:
@@ -71,6 +83,7 @@ _TABLES: list[tuple[str, str, list[str], dict[str, Column]]] = [
             "wgnn, ms": _milliseconds("training"),
             "port, ms": _milliseconds("training", "port"),
             "port's steps": _steps,
+            "port's form": _value("training", "port", "variant", "s"),
             "speed-up": _speedup("training"),
             "first call, s": _value("training", "wgnn", "first", ".1f"),
             "wgnn's peak, MB": _value("training", "wgnn", "peak_mb", ",.0f"),
