@@ -1,5 +1,8 @@
 """The barycenters' values, against POT, OTT and Algorithm 1."""
 
+from functools import cache
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +28,10 @@ def problem(rng, kind):
 
 def pot(histograms, cost, epsilon, weights):
     options = {"method": "sinkhorn_log", "numItermax": 20_000, "stopThr": 1e-7}
-    return ot.bregman.barycenter(histograms.T, cost, epsilon, weights / weights.sum(), **options)
+    weights = weights / weights.sum()
+    # On arrays this small, SciPy's logsumexp spends nine tenths of its time checking them.
+    with mock.patch.object(ot.backend.NumpyBackend, "logsumexp", np.logaddexp.reduce):
+        return ot.bregman.barycenter(histograms.T, cost, epsilon, weights, **options)
 
 
 def ott(histograms, cost, epsilon, weights):
@@ -241,21 +247,36 @@ def test_a_negative_or_nan_input_under_jit_spoils_its_own_segment_only(rng):
         assert l1(out.histograms[2], solve(histograms, weights).histograms[2]) < 1e-6
 
 
+FAR = np.abs(np.arange(BINS)[:, None] - np.arange(BINS)) > 4
+
+
+@cache
+def without_far_moves(steps):
+    """A problem, and its barycenters by Algorithm 1."""
+    histograms, weights = problem(np.random.default_rng(0), "smooth")
+    allowed = np.where(FAR, np.inf, COST), 0.01 * COST[~FAR].max()
+    return histograms, weights, each_segment(histograms, IDS, *allowed, weights, steps)
+
+
+@cache
+def gradient_by_cost(**options):
+    def entry(cost, histograms, weights):
+        out = wg.segment_barycenters(histograms, IDS, 3, cost, None, weights, **options)
+        return out.histograms[0, 3]
+
+    return jax.jit(jax.grad(entry))
+
+
 @pytest.mark.parametrize("forbidden", [1e4, 1e9, 3e38, np.inf])
 @pytest.mark.parametrize("options", [{}, {"max_iterations": 40, "tolerance": 0}], ids=str)
-def test_forbidden_moves_carry_no_mass_and_leave_the_default_epsilon_alone(rng, forbidden, options):
-    histograms, weights = problem(rng, "smooth")
-    far = np.abs(np.arange(BINS)[:, None] - np.arange(BINS)) > 4
-    cost, steps = np.where(far, forbidden, COST), options.get("max_iterations", 3000)
-
-    def solve(cost):
-        return wg.segment_barycenters(histograms, IDS, 3, cost, None, weights, **options).histograms
-
-    allowed = np.where(far, np.inf, COST), 0.01 * COST[~far].max()
-    assert l1(solve(cost), each_segment(histograms, IDS, *allowed, weights, steps)) < 1e-3
-    gradient = jax.grad(lambda cost: solve(cost)[0, 3])(cost)
+def test_forbidden_moves_carry_no_mass_and_leave_the_default_epsilon_alone(forbidden, options):
+    histograms, weights, wanted = without_far_moves(options.get("max_iterations", 3000))
+    cost = np.where(FAR, forbidden, COST)
+    out = wg.segment_barycenters(histograms, IDS, 3, cost, None, weights, **options)
+    assert l1(out.histograms, wanted) < 1e-3
+    gradient = gradient_by_cost(**options)(cost, histograms, weights)
     assert np.isfinite(gradient).all()
-    assert not gradient[far].any()
+    assert not gradient[FAR].any()
 
 
 def test_distances_avoid_forbidden_moves(rng):

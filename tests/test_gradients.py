@@ -16,6 +16,7 @@ import wgnn_jax as wg
 
 IDS = np.array([1, 0, 1, 2, 0, 1, 2])
 BINS = 10
+FIXED = {"max_iterations": 12, "tolerance": 0}
 
 
 def direction():
@@ -44,8 +45,17 @@ def make_loss(debiased=False, **options):
     return loss
 
 
-def assert_matches_finite_differences(function, point, rng, step=1e-6):
-    both = jax.value_and_grad(function, range(len(point)))
+@cache
+def compiled_loss(**options):
+    """The loss and its gradient, traced once for all the tests that have these options."""
+    return jax.jit(jax.value_and_grad(make_loss(**options), range(4)))
+
+
+def gradient_of(**options):
+    return lambda *point: compiled_loss(**options)(*point)[1]
+
+
+def assert_matches_finite_differences(both, point, rng, step=1e-6):
     gradient = both(*point)[1]
     for i, x in enumerate(point):
         move = rng.normal(size=np.shape(x)) * np.abs(x).mean()
@@ -66,7 +76,7 @@ def assert_matches_finite_differences(function, point, rng, step=1e-6):
 )
 def test_with_no_tolerance_the_gradient_is_that_of_the_steps(rng, float64, options, epsilon):
     point = arguments(rng, epsilon)
-    assert_matches_finite_differences(make_loss(tolerance=0, **options), point, rng, step=1e-7)
+    assert_matches_finite_differences(compiled_loss(tolerance=0, **options), point, rng, step=1e-7)
 
 
 @partial(jax.jit, static_argnames="debiased")
@@ -94,13 +104,8 @@ def unrolled_gradient(point, debiased):
     return jax.grad(loss, range(4))(*point)
 
 
-@cache
-def default_gradient(debiased):
-    return jax.jit(jax.grad(make_loss(debiased), range(4)))
-
-
 def assert_matches_unrolling(point, bound, debiased=False, reference_point=None):
-    found = default_gradient(debiased)(*point)
+    found = (gradient_of(debiased=True) if debiased else gradient_of())(*point)
     with jax.enable_x64(True):
         wanted = jax.tree.map(
             np.asarray, unrolled_gradient(copied(reference_point or point), debiased)
@@ -135,8 +140,7 @@ def test_at_zero_weights_and_empty_bins_it_is_the_derivative_of_adding_some(seed
 def test_fixed_steps_have_a_derivative_at_zero_weights(rng):
     histograms, weights, *rest = arguments(rng)
     weights[[0, 1]] = 0
-    by_weight = jax.jit(jax.grad(make_loss(max_iterations=9, tolerance=0), 1))
-    at_zero, nearby = (by_weight(histograms, weights + x, *rest) for x in (0, 1e-6))
+    at_zero, nearby = (gradient_of(**FIXED)(histograms, weights + x, *rest)[1] for x in (0, 1e-6))
     assert np.abs(at_zero[:2]).min() > 5e-4
     np.testing.assert_allclose(at_zero, nearby, atol=1e-4)
 
@@ -144,25 +148,23 @@ def test_fixed_steps_have_a_derivative_at_zero_weights(rng):
 def test_a_segment_that_did_not_converge_gets_nearly_the_converged_gradient(rng):
     point = arguments(rng, 0.02)
     short = jax.jit(jax.grad(make_loss(max_iterations=12)))(*point)
-    wanted = default_gradient(False)(*point)[0]
+    wanted = gradient_of()(*point)[0]
     assert 0 < np.abs(short - wanted).sum() < 0.2 * np.abs(wanted).sum()
 
 
-@pytest.mark.parametrize("size", [1e-10, 1e12])
-def test_the_gradient_is_linear_in_a_cotangent_of_any_size(rng, size):
+def test_the_gradient_is_linear_in_a_cotangent_of_any_size(rng):
     point = arguments(rng, 0.02)
     pull_back = jax.vjp(make_loss(), *point)[1]
-    for found, wanted in zip(pull_back(np.float32(size)), pull_back(np.float32(1)), strict=True):
-        np.testing.assert_allclose(found / size, wanted, atol=2e-4 * np.abs(wanted).max())
+    unit = pull_back(np.float32(1))
+    for size in (1e-10, 1e12):
+        for found, wanted in zip(pull_back(np.float32(size)), unit, strict=True):
+            np.testing.assert_allclose(found / size, wanted, atol=2e-4 * np.abs(wanted).max())
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"debiased": True}, {"max_iterations": 10, "tolerance": 0}], ids=str
-)
+@pytest.mark.parametrize("options", [{}, {"debiased": True}, FIXED], ids=str)
 def test_forward_mode_agrees_with_reverse_mode(rng, options):
-    forwards, backwards = (
-        jax.jit(mode(make_loss(**options), range(4))) for mode in (jax.jacfwd, jax.grad)
-    )
+    forwards = jax.jit(jax.jacfwd(make_loss(**options), range(4)))
+    backwards = gradient_of(**options)
     for epsilon in (0.02, 0.003):
         point = arguments(rng, epsilon)
         for found, wanted in zip(forwards(*point), backwards(*point), strict=True):
@@ -172,7 +174,7 @@ def test_forward_mode_agrees_with_reverse_mode(rng, options):
 @pytest.mark.parametrize("epsilon", [0.05, 0.01, 0.005, 0.001])
 def test_float32_gradient_agrees_with_float64(rng, epsilon):
     point = arguments(rng, epsilon)
-    gradient = jax.grad(make_loss(max_iterations=30, tolerance=0), range(4))
+    gradient = gradient_of(max_iterations=30, tolerance=0)
     single = gradient(*point)
     with jax.enable_x64(True):
         double = gradient(*copied(point))
@@ -192,7 +194,17 @@ def test_gradient_through_many_tiles_and_the_self_weight(rng, float64):
 
     points = np.cumsum(rng.uniform(1, 2, 32))
     point = (random_histograms(rng, 500, 32), rng.uniform(1, 2, len(graph.senders)), points)
-    assert_matches_finite_differences(loss, point, rng)
+    assert_matches_finite_differences(jax.jit(jax.value_and_grad(loss, range(3))), point, rng)
+
+
+@cache
+def gradient_with_padding(**options):
+    def loss(histograms, weights, cost, epsilon):
+        ids = np.array([0, 0, 0, 0, 1, 5, -1])
+        out = wg.segment_barycenters(histograms, ids, 3, cost, epsilon, weights, **options)
+        return jnp.sum(out.histograms**2)
+
+    return jax.jit(jax.grad(loss, range(4)))
 
 
 @pytest.mark.parametrize("options", [{}, {"max_iterations": 9, "tolerance": 0}], ids=str)
@@ -202,14 +214,9 @@ def test_gradient_is_zero_for_padding_empty_rows_and_weightless_segments(
     rng, kind, epsilon, options
 ):
     histograms, weights, cost, _ = arguments(rng, kind=kind)
-    ids, histograms[3] = np.array([0, 0, 0, 0, 1, 5, -1]), np.roll(histograms[0], 2)
+    histograms[3] = np.roll(histograms[0], 2)
     weights[[1, 4]], histograms[2], histograms[5], weights[6] = 0, 0, np.nan, np.nan
-
-    def loss(*point):
-        out = wg.segment_barycenters(point[0], ids, 3, point[2], point[3], point[1], **options)
-        return jnp.sum(out.histograms**2)
-
-    gradient = jax.grad(loss, range(4))(histograms, weights, cost, epsilon)
+    gradient = gradient_with_padding(**options)(histograms, weights, cost, epsilon)
     assert all(np.isfinite(x).all() for x in gradient)
     absent = np.array([2, 4, 5, 6])
     assert not gradient[0][absent].any()
@@ -220,11 +227,11 @@ def test_gradient_is_zero_for_padding_empty_rows_and_weightless_segments(
 
 
 def test_jit_vmap_and_grad_nest_in_any_order(rng):
-    loss = make_loss(tolerance=1e-3)
+    loss = make_loss()
     points = [arguments(rng, epsilon) for epsilon in (0.1, 0.002)]
     batch = [np.stack(x) for x in zip(*points, strict=True)]
     gradient = jax.grad(loss, range(4))
-    expected = [np.stack(x) for x in zip(*(gradient(*point) for point in points), strict=True)]
+    expected = [np.stack(x) for x in zip(*(gradient_of()(*point) for point in points), strict=True)]
     for nested in (
         jax.jit(jax.vmap(gradient)),
         jax.grad(lambda *xs: jax.vmap(jax.jit(loss))(*xs).sum(), range(4)),
@@ -251,32 +258,34 @@ def test_vmap_solves_the_batch_in_one_loop(rng):
     assert all(any(v.aval.shape[:1] == (5,) for v in loop.outvars) for loop in loops)
 
 
+@partial(jax.jit, static_argnums=0)
+def hessian_times(gradient, point, move):
+    """By forward mode over the gradient, and by reverse mode over it."""
+    return jax.jvp(gradient, point, move)[1], jax.vjp(gradient, *point)[1](move)
+
+
 @pytest.mark.parametrize(
     ("options", "epsilon"),
-    [({"tolerance": 1e-13}, 0.05), ({"max_iterations": 12, "tolerance": 0}, 3e-4)],
+    [({"tolerance": 1e-13}, 0.05), (FIXED, 3e-4)],
     ids=["converged", "steps on logarithms"],
 )
 def test_second_derivatives(rng, float64, options, epsilon):
-    point, loss = arguments(rng, epsilon), make_loss(**options)
-    gradient = jax.jit(jax.grad(loss, range(4)))
+    point, gradient = arguments(rng, epsilon), gradient_of(**options)
     move = tuple(rng.normal(size=np.shape(x)) * np.abs(x).mean() for x in point)
     ahead, behind = (
         gradient(*(x + s * m for x, m in zip(point, move, strict=True))) for s in (1e-6, -1e-6)
     )
-    forwards = jax.jit(lambda *xs: jax.jvp(gradient, *xs)[1])(point, move)
-    backwards = jax.jit(lambda point, move: jax.vjp(gradient, *point)[1](move))(point, move)
-    for a, b, *products in zip(ahead, behind, forwards, backwards, strict=True):
+    for a, b, *products in zip(ahead, behind, *hessian_times(gradient, point, move), strict=True):
         for product in products:
             np.testing.assert_allclose(product, (a - b) / 2e-6, atol=1e-4 * np.abs(product).max())
 
 
-@pytest.mark.parametrize("options", [{}, {"max_iterations": 12, "tolerance": 0}], ids=str)
+@pytest.mark.parametrize("options", [{}, FIXED], ids=str)
 def test_hessian_vector_products_in_float32(rng, options):
-    point, gradient = arguments(rng, 0.02), jax.grad(make_loss(**options), range(4))
+    point, gradient = arguments(rng, 0.02), gradient_of(**options)
     move = tuple(rng.normal(size=np.shape(x)) * np.abs(x).mean() for x in point)
-    forwards = jax.jit(lambda *xs: jax.jvp(gradient, *xs)[1])(point, move)
-    backwards = jax.jit(lambda point, move: jax.vjp(gradient, *point)[1](move))(point, move)
-    exact = jax.jit(jax.grad(make_loss(**{"tolerance": 1e-12} | options), range(4)))
+    forwards, backwards = hessian_times(gradient, point, move)
+    exact = gradient_of(**options or {"tolerance": 1e-13})
     with jax.enable_x64(True):
         ahead, behind = (
             copied(exact(*(x + s * m for x, m in zip(point, move, strict=True))))
@@ -317,8 +326,8 @@ def test_gradient_memory_does_not_grow_with_edges_times_steps():
 def test_the_default_gradient_does_not_depend_on_max_iterations(rng):
     point = arguments(rng)
     few, many = (
-        jax.jit(jax.grad(make_loss(max_iterations=n), range(4))).lower(*point).compile()
-        for n in (300, 300_000)
+        compiled_loss(**options).lower(*point).compile()
+        for options in ({}, {"max_iterations": 300_000})
     )
     assert few.memory_analysis().temp_size_in_bytes == many.memory_analysis().temp_size_in_bytes
     jax.tree.map(np.testing.assert_array_equal, few(*point), many(*point))

@@ -1,6 +1,7 @@
 """Meshes of virtual devices, in one process and in two over loopback."""
 
 import os
+import pickle
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from on_a_mesh import GRAPH, on_graph, with_mesh
 
 import wgnn_jax as wg
 
@@ -33,17 +35,33 @@ def run(*commands):
 def two_processes(mode, folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    return run(*([mode, port, index, folder] for index in "01"))
+    return run(*([mode, folder, port, index] for index in "01"))
 
 
-def test_four_devices_equal_one():
-    statuses, errors = run(["devices"])
+@pytest.fixture(scope="module")
+def on_one_device():
+    return on_graph(GRAPH)
+
+
+def assert_equal_to(results, path):
+    written = pickle.loads(path.read_bytes())
+    assert written.keys() == results.keys()
+    for name, (wanted, tolerance) in results.items():
+        for a, b in zip(jax.tree.leaves(written[name][0]), jax.tree.leaves(wanted), strict=True):
+            np.testing.assert_allclose(a, b, atol=tolerance * max(1, np.abs(b).max()), err_msg=name)
+
+
+def test_four_devices_equal_one(tmp_path, on_one_device):
+    statuses, errors = run(["devices", tmp_path])
     assert statuses == [0], errors
+    assert_equal_to(on_one_device | with_mesh(None), tmp_path / "0")
 
 
-def test_two_processes_with_half_the_edges_each_equal_one(tmp_path):
+def test_two_processes_with_half_the_edges_each_equal_one(tmp_path, on_one_device):
     statuses, errors = two_processes("hosts", tmp_path)
     assert statuses == [0, 0], errors
+    for process in "01":
+        assert_equal_to(on_one_device, tmp_path / process)
 
 
 def test_when_a_process_dies_the_other_fails_and_writes_nothing(tmp_path):
