@@ -88,17 +88,85 @@ def test_from_networkx():
 
 
 def test_from_pytorch_geometric():
-    def tensor(values):
-        stand_in = types.SimpleNamespace(numpy=lambda: np.array(values))
-        stand_in.detach = stand_in.cpu = lambda: stand_in
-        return stand_in
-
     fields = {"edge_index": [[0, 1], [1, 2]], "edge_attr": [[2.0], [3.0]], "x": np.eye(4)}
     graph = wg.as_graph(
         types.SimpleNamespace(num_nodes=4, **{k: tensor(v) for k, v in fields.items()})
     )
     assert edges(graph) == {(0, 1): 2, (1, 2): 3}
     assert graph.nodes.shape == (4, 4)
+
+
+def test_networkx_nodes_keep_their_order():
+    assert set(edges(wg.as_graph(nx.DiGraph([(2, 0), (1, 2)])))) == {(0, 1), (2, 0)}
+
+
+def test_ids_number_a_networkx_graph():
+    graph = nx.DiGraph([("b", "a", {"weight": 2})])
+    assert edges(wg.as_graph(graph, ids=np.array(["a", "alone", "b"]))) == {(2, 0): 2}
+    for ids, message in (("a", "node 'b' is not in ids"), ("aba", "'a' is in ids more than once")):
+        with pytest.raises(ValueError, match=message):
+            wg.as_graph(graph, ids=ids)
+    with pytest.raises(ValueError, match="only positions"):
+        wg.as_graph(wg.make_graph([0], [1]), ids="ab")
+
+
+class Tensor(np.ndarray):
+    detach = cpu = lambda self: self
+
+    def numpy(self):
+        return np.asarray(self)
+
+
+def tensor(values):
+    return np.array(values).view(Tensor)
+
+
+def sparse_tensor_data(weights):
+    entries = tensor([1, 1, 2]), tensor([0, 0, 1]), tensor(weights)
+    adj_t = types.SimpleNamespace(sparse_sizes=lambda: (3, 3), coo=lambda: entries)
+    return types.SimpleNamespace(adj_t=adj_t)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda w: scipy.sparse.coo_array((w, ([0, 0, 1], [1, 1, 2])), (3, 3)),
+        lambda w: scipy.sparse.csr_array((w, [1, 1, 2], [0, 2, 3, 3]), (3, 3)),
+        lambda w: nx.MultiDiGraph(
+            (a, a + 1, {"weight": x}) for a, x in zip((0, 0, 1), w, strict=True)
+        ),
+        lambda w: types.SimpleNamespace(
+            edge_index=tensor([[0, 0, 1], [1, 1, 2]]), edge_weight=tensor(w), num_nodes=3
+        ),
+        sparse_tensor_data,
+    ],
+)
+def test_parallel_edges_follow_combine(build):
+    assert edges(wg.as_graph(build([1, 1, 1]), combine="sum")) == {(0, 1): 2, (1, 2): 1}
+    assert edges(wg.as_graph(build([1, 3, 5]), combine="max")) == {(0, 1): 3, (1, 2): 5}
+    if scipy.sparse.issparse(graph := build([2, 2, 5])):
+        assert edges(wg.as_graph(graph)) == {(0, 1): graph.toarray()[0, 1], (1, 2): 5}
+        return
+    assert edges(wg.as_graph(graph)) == {(0, 1): 2, (1, 2): 5}
+    with pytest.raises(ValueError, match=r"between nodes 0 and 1.*as_graph\(graph, combine="):
+        wg.as_graph(build([1, 3, 5]))
+
+
+def test_a_data_with_no_edges_is_refused():
+    with pytest.raises(ValueError, match="no edge_index, adj_t or adj"):
+        wg.as_graph(types.SimpleNamespace(edge_index=None, links=tensor([[0], [1]]), num_nodes=2))
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_torch_adjacency_in_any_layout():
+    torch = pytest.importorskip("torch")
+    dense = torch.zeros(4, 4)
+    dense[1, 0], dense[2, 1] = 2, 3
+    blocks = dense.to_sparse_bsr((2, 2)), dense.to_sparse_bsc((2, 2))
+    for matrix in (dense, dense.to_sparse(), dense.to_sparse_csr(), dense.to_sparse_csc(), *blocks):
+        assert edges(wg.as_graph(types.SimpleNamespace(adj_t=matrix))) == {(0, 1): 2, (1, 2): 3}
+    twice = types.SimpleNamespace(adj_t=torch.sparse_coo_tensor([[1, 1], [0, 0]], [2, 2], (2, 2)))
+    assert edges(wg.as_graph(twice)) == {(0, 1): 2}
 
 
 def test_a_graphs_tuple_is_checked():

@@ -14,7 +14,7 @@ MAX_CATEGORIES = 1000
 # Text with more distinct values than this, and than half its rows, is taken for ids.
 _FEW_CATEGORIES = 50
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
-_ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
+ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
 _DAY = 86_400.0
 
 
@@ -36,7 +36,7 @@ def describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
         return Column(name, "unmodelled", "neither numbers nor text")
     values = sorted(seen.astype(object).unique(), key=str)
     declared = kind is not None or content == "categorical"
-    unrepeated = len(values) == len(seen) and (len(seen) >= 10 or _ID_NAME.search(str(name)))
+    unrepeated = len(values) == len(seen) and (len(seen) >= 10 or ID_NAME.search(str(name)))
     if not declared and (unrepeated or len(values) > max(_FEW_CATEGORIES, len(seen) / 2)):
         return Column(name, "unmodelled", "ids or free text")
     if len(values) > MAX_CATEGORIES:
@@ -48,4 +48,4 @@ def _are_ids(cells: pd.Series, numbers: np.ndarray) -> bool:
     """Whole numbers that never repeat, and are named as ids, too long for floats, or a count."""
     count = len(numbers) == len(cells) == np.ptp(numbers) + 1 > _FEW_CATEGORIES
     long = types.is_integer_dtype(cells) and numbers.max() > 2**53
-    return bool(count or long or _ID_NAME.search(str(cells.name))) and cells.dropna().is_unique
+    return bool(count or long or ID_NAME.search(str(cells.name))) and cells.dropna().is_unique

@@ -6,6 +6,7 @@ import scipy.sparse
 from numpy.typing import ArrayLike
 
 from wgnn_jax.arrays import check_choice
+from wgnn_jax.columns.frames import like, to_pandas
 from wgnn_jax.datasets.graphs import Dataset, random_split
 from wgnn_jax.graph.construct import make_graph
 
@@ -71,7 +72,7 @@ def hide_attributes(
         seed: Seeds the choice of holes.
 
     Returns:
-        A copy of `x` with NaN in the holes: a DataFrame for a DataFrame, and otherwise a NumPy
+        A copy of `x` with NaN in the holes: a frame of the same kind, or otherwise a NumPy
         array. A sparse matrix comes back dense, as its zeros are hidden too. To keep it sparse,
         pass `observed=` to the estimator instead.
 
@@ -88,6 +89,7 @@ def hide_attributes(
     check_choice("kind", kind, ("partial", "entire"))
     if not 0 <= rate <= 1:
         raise ValueError(f"rate must be between 0 and 1, got {rate}.")
+    given, x = x, to_pandas(x)
     if isinstance(x, scipy.sparse.sparray | scipy.sparse.spmatrix):
         x = x.toarray()
     elif not isinstance(x, pd.DataFrame):
@@ -96,4 +98,6 @@ def hide_attributes(
         raise ValueError(f"x must have shape (nodes, attributes), got {x.shape}.")
     draws = np.random.default_rng(seed).random(x.shape if kind == "partial" else (len(x), 1))
     hidden = np.broadcast_to(draws < rate, x.shape)
-    return x.mask(hidden) if isinstance(x, pd.DataFrame) else np.where(hidden, np.nan, x)
+    if isinstance(x, pd.DataFrame):
+        return like(given, x.mask(hidden))
+    return np.where(hidden, np.nan, x)

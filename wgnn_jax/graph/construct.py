@@ -1,5 +1,7 @@
 """Building a `jraph.GraphsTuple` on the host, from edge lists or other libraries' graphs."""
 
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias, Union, get_args
 
 import jax
@@ -10,6 +12,8 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from wgnn_jax.arrays import as_vector, check_choice, check_count, check_values
+from wgnn_jax.graph.ids import NodeIds, find, node_ids, remember_ids
+from wgnn_jax.graph.libraries import EdgeList, list_edges
 from wgnn_jax.graph.segments import (
     Graph,
     Segments,
@@ -116,7 +120,9 @@ def make_graph(
     )
 
 
-def as_graph(obj: GraphLike, *, combine: Combine | None = None) -> jraph.GraphsTuple:
+def as_graph(
+    obj: GraphLike, *, combine: Combine | None = None, ids: Iterable[Hashable] | None = None
+) -> jraph.GraphsTuple:
     """Convert another library's graph to a checked `GraphsTuple`, on the host.
 
     Args:
@@ -124,17 +130,24 @@ def as_graph(obj: GraphLike, *, combine: Combine | None = None) -> jraph.GraphsT
 
             - A `jraph.GraphsTuple`, which is checked and returned as it is.
             - A SciPy sparse matrix, `[nodes, nodes]`. `obj[i, j]` weighs the edge from i to j.
-            - A NetworkX graph. Nodes keep the order of `obj.nodes`, and `"weight"` weighs an edge.
-            - A PyTorch Geometric `Data`. Its `x` becomes the nodes, and its `edge_weight` or a
-              one-column `edge_attr` the weights.
-        combine: How to merge the weights of parallel edges, as in `make_graph`.
+            - A NetworkX graph, in which `"weight"` weighs an edge. Its nodes keep the order of
+              `obj.nodes`, and the estimators can still join the result to a DataFrame by their ids.
+            - A PyTorch Geometric `Data`, with an `edge_index`, `adj_t` or `adj`. Its `x` becomes
+              the nodes. The weights are its `edge_weight`, the matrix's values, or a one-column
+              `edge_attr`.
+        combine: How to merge the weights of parallel edges, as in `make_graph`. Without weights,
+            `"sum"` counts them. It also merges the entries that a SciPy matrix stores twice, which
+            are otherwise summed.
+        ids: For a NetworkX graph, the node to put at each position. One that the graph lacks has
+            no edges. A table that lacks these ids is then taken to be in their order.
 
     Returns:
         A graph with the edges of `obj`, in their own directions.
 
     Raises:
         TypeError: If `obj` is none of the above.
-        ValueError: If a matrix is not square, or for any of the reasons that `make_graph` has.
+        ValueError: If a matrix is not square, a `Data` holds no edges, or `ids` lacks or repeats a
+            node; or for any of the reasons that `make_graph` has.
 
     Example:
         >>> graph = as_graph(scipy.sparse.csr_array([[0, 2.0], [0, 0]]))
@@ -142,20 +155,37 @@ def as_graph(obj: GraphLike, *, combine: Combine | None = None) -> jraph.GraphsT
         ([0], [1], [2.0])
     """
     if isinstance(obj, jraph.GraphsTuple):
-        check_edges(obj, count_nodes(obj))
-        if (weights := weights_of(obj)) is not None:
+        graph = obj
+        check_edges(graph, count_nodes(graph))
+        if (weights := weights_of(graph)) is not None:
             check_values("graph.edges", weights)
-        return obj
-    if scipy.sparse.issparse(obj):
-        return _from_scipy(obj)
-    if hasattr(obj, "is_multigraph"):
-        return _from_networkx(obj, combine)
-    if hasattr(obj, "edge_index"):
-        return _from_pyg(obj, combine)
-    raise TypeError(
-        "as_graph takes a jraph.GraphsTuple, a SciPy sparse matrix, a NetworkX graph or a PyTorch "
-        f"Geometric Data, got {type(obj).__name__}. For a list of edges, use make_graph."
-    )
+    else:
+        graph = _from_library(list_edges(obj, keep_repeats=combine is not None), combine)
+    if ids is None:
+        return graph
+    # Iterating over an array of NumPy, JAX or PyArrow would give that library's own scalars.
+    listed = list(ids) if not hasattr(ids, "__array__") else np.asarray(ids).tolist()
+    return renumbered(graph, listed, "ids")
+
+
+def renumbered(graph: jraph.GraphsTuple, ids: Sequence[Hashable], name: str) -> jraph.GraphsTuple:
+    """A graph from NetworkX with a node for each of `ids`, in their order."""
+    if (known := node_ids(graph)) is None:
+        raise ValueError("ids is for a NetworkX graph. This graph's nodes are only positions.")
+    if repeated := [node for node, count in Counter(ids).items() if count > 1]:
+        raise ValueError(f"{repeated[0]!r} is in {name} more than once, and names only one node.")
+    nodes, places = known.names, find(known.names, ids)
+    if (lacking := np.flatnonzero(places < 0)).size:
+        raise ValueError(
+            f"The graph's node {nodes[lacking[0]]!r} is not in {name}, which starts with "
+            f"{list(ids[:3])} and lacks {len(lacking):,} of the {len(nodes):,} nodes. Use the same "
+            "ids in both. Give a node with no data a row of holes, with DataFrame.reindex, or "
+            "leave it out, with graph.subgraph."
+        )
+    ends = places[graph.senders], places[graph.receivers]
+    graph = make_graph(*ends, len(ids), weights=weights_of(graph), directed=True)
+    remember_ids(graph, NodeIds(ids, chosen=True))
+    return graph
 
 
 def shard_graph(
@@ -168,7 +198,8 @@ def shard_graph(
     """Split a graph's neighbourhoods over a mesh, so that its devices have about as many edges.
 
     Args:
-        graph: Anything that `as_graph` takes. It must not be traced.
+        graph: Anything that `as_graph` takes. It must not be traced. Its nodes are numbered as
+            `as_graph` numbers them, and can't be put in another order afterwards.
         mesh: All its devices are used, whatever its axes.
         owned: `[nodes]`, booleans. With several processes, each may own some of the nodes, and
             hold only the edges into those. None means that every process has the whole graph.
@@ -194,14 +225,15 @@ def shard_graph(
         raise ValueError(f"owned must be booleans of shape ({nodes},), one a node.")
     segments, weights = neighborhoods(graph, nodes, self_weight=self_weight)
     assert isinstance(segments, Segments)
-    return ShardedGraph(*shard(segments, weights, mesh, mask), np.array([nodes], np.int32))
+    sharded = ShardedGraph(*shard(segments, weights, mesh, mask), np.array([nodes], np.int32))
+    if (ids := node_ids(graph)) is not None:
+        remember_ids(sharded, ids)
+    return sharded
 
 
-def placed(graph: GraphLike | ShardedGraph, mesh: Mesh | None) -> Graph:
-    """The checked graph, split over `mesh` if there is one. A sharded graph stays as it is."""
-    if isinstance(graph, ShardedGraph):
-        return graph
-    return as_graph(graph) if mesh is None else shard_graph(graph, mesh)
+def placed(graph: Graph, mesh: Mesh | None) -> Graph:
+    """The graph, split over `mesh` if there is one. A sharded graph stays as it is."""
+    return graph if mesh is None or isinstance(graph, ShardedGraph) else shard_graph(graph, mesh)
 
 
 def count_nodes(graph: Graph) -> int:
@@ -254,40 +286,22 @@ def _combined(
     return extreme
 
 
-def _from_scipy(matrix: scipy.sparse.sparray) -> jraph.GraphsTuple:
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"An adjacency matrix must be square, got shape {matrix.shape}.")
-    entries = scipy.sparse.coo_array(matrix, copy=True)
-    entries.sum_duplicates()
-    entries.eliminate_zeros()
-    weights = None if (entries.data == 1).all() else entries.data
-    return make_graph(entries.row, entries.col, matrix.shape[0], None, weights, directed=True)
-
-
-def _from_networkx(graph: "networkx.Graph", combine: Combine | None) -> jraph.GraphsTuple:
-    position = {node: i for i, node in enumerate(graph.nodes)}
-    edges = [(position[a], position[b], w) for a, b, w in graph.edges(data="weight", default=1)]
-    senders, receivers, weights = np.array(edges, float).reshape(-1, 3).T
-    weighted = combine == "sum" or (weights != 1).any()
-    return make_graph(
-        senders,
-        receivers,
-        len(position),
-        weights=weights if weighted else None,
-        directed=graph.is_directed(),
-        combine=combine,
-    )
-
-
-def _from_pyg(data: "Data", combine: Combine | None) -> jraph.GraphsTuple:
-    def array(name: str) -> np.ndarray | None:
-        tensor = getattr(data, name, None)
-        return None if tensor is None else tensor.detach().cpu().numpy()
-
-    edges, weights, attributes = array("edge_index"), array("edge_weight"), array("edge_attr")
-    senders, receivers = np.empty((2, 0), int) if edges is None else edges
-    if weights is None and attributes is not None and attributes.size == len(senders):
-        weights = attributes.ravel()
-    return make_graph(
-        senders, receivers, data.num_nodes, array("x"), weights, True, combine=combine
-    )
+def _from_library(edges: EdgeList, combine: Combine | None) -> jraph.GraphsTuple:
+    counting = edges.weights is None and combine == "sum"
+    weights = np.ones(len(edges.senders)) if counting else edges.weights
+    ends = edges.senders, edges.receivers
+    try:
+        graph = make_graph(
+            *ends, edges.num_nodes, edges.nodes, weights, edges.directed, combine=combine
+        )
+    except WeightConflictError as error:
+        places = [int(end[error.position]) for end in ends]
+        a, b = places if edges.ids is None else [edges.ids[place] for place in places]
+        raise WeightConflictError(
+            f"The graph has parallel edges between nodes {a!r} and {b!r}, with different weights. "
+            'Say how to combine them: as_graph(graph, combine="sum"), "mean", "max" or "min".',
+            error.position,
+        ) from error
+    if edges.ids is not None:
+        remember_ids(graph, NodeIds(edges.ids))
+    return graph._replace(edges=None) if counting and (graph.edges == 1).all() else graph

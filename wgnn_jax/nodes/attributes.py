@@ -14,7 +14,12 @@ from scipy.sparse import csc_array, csr_array
 
 from wgnn_jax.columns.column import Column
 from wgnn_jax.columns.encoder import ColumnEncoder
+from wgnn_jax.columns.frames import to_pandas
+from wgnn_jax.columns.graph_rows import join_graph
 from wgnn_jax.columns.kinds import MAX_CATEGORIES
+from wgnn_jax.columns.rows import Rows, align_columns
+from wgnn_jax.graph.construct import GraphLike, count_nodes
+from wgnn_jax.graph.segments import Graph, ShardedGraph
 from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.memory import check_memory
 
@@ -22,7 +27,8 @@ from wgnn_jax.memory import check_memory
 MAX_MAGNITUDE = 1e15
 _HOLE_BYTES = 30  # The peak memory for each hole that a sparse matrix stores.
 
-# What a caller may pass as attributes. A JAX `BCOO` counts among the sparse matrices.
+# What a caller may pass as attributes. A JAX `BCOO` counts among the sparse matrices, and the
+# frames of Polars and PyArrow among the DataFrames.
 Matrix: TypeAlias = ArrayLike | pd.DataFrame | scipy.sparse.sparray | scipy.sparse.spmatrix
 
 
@@ -147,6 +153,21 @@ class Schema:
         return cls(attributes.values.shape[1], attributes.encoder)
 
 
+def read_nodes(
+    graph: GraphLike | ShardedGraph,
+    x: Matrix,
+    observed: Matrix | None,
+    schema: Schema | None = None,
+) -> tuple[Graph, Rows, Attributes]:
+    """The graph with a node for each row of `x`, those rows, and their `read_attributes`."""
+    joined, rows = join_graph(graph, x)
+    x, observed = to_pandas(x), align_observed(observed, x, rows)
+    # The column that holds the ids is not an attribute. With a schema, columns are found by name.
+    if rows.id_column is not None and (schema is None or schema.encoder is None):
+        x, observed = rows.without_ids(with_holes(x, *read_observed(observed, np.shape(x)))), None
+    return joined, rows, read_attributes(x, count_nodes(joined), observed, schema)
+
+
 def read_attributes(
     x: Matrix, num_nodes: int, observed: Matrix | None = None, schema: Schema | None = None
 ) -> Attributes:
@@ -177,10 +198,18 @@ def read_attributes(
 
 
 def as_cells(x: Matrix) -> np.ndarray | pd.DataFrame | scipy.sparse.sparray:
-    """JAX's sparse matrices become SciPy's, and lists and other arrays become NumPy's."""
+    """JAX's sparse matrices become SciPy's, frames pandas', and lists and other arrays NumPy's."""
+    x = to_pandas(x)
     if scipy.sparse.issparse(x) or isinstance(x, pd.DataFrame):
         return x
     return SparseMatrix.of(x).to_scipy() if hasattr(x, "todense") else np.asarray(x)
+
+
+def align_observed(observed: Matrix | None, x: Matrix, rows: Rows) -> Matrix | None:
+    """`observed` in the order of the rows and columns of `x`, where it names them."""
+    if observed is None:
+        return None
+    return align_columns("observed", to_pandas(rows.align("observed", observed)), to_pandas(x))
 
 
 def read_observed(

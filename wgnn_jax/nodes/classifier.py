@@ -16,9 +16,9 @@ from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, seed_of
 from wgnn_jax.memory import check_memory
 from wgnn_jax.nodes import auto, paper
-from wgnn_jax.nodes.attributes import Attributes, Matrix, Missingness, Schema, read_attributes
+from wgnn_jax.nodes.attributes import Attributes, Matrix, Missingness, Schema, read_nodes
 from wgnn_jax.nodes.evaluation import Trial, estimate_accuracy
-from wgnn_jax.nodes.labels import read_known, read_labels
+from wgnn_jax.nodes.labels import align_labels, read_known, read_labels
 
 
 class WGNNClassifier(BaseEstimator):
@@ -130,10 +130,14 @@ class WGNNClassifier(BaseEstimator):
     ) -> Self:
         """Embed the graph, and learn the classes from the nodes that have a label.
 
+        A NetworkX graph's nodes and the indexes of pandas objects are joined by id, and results are
+        in the order of the rows of `x`. docs/classification.md has the rules.
+
         Args:
             graph: Anything that `as_graph` takes.
             x: `[nodes, attributes]`: an array, a DataFrame or a sparse matrix. NaN is a hole.
-            y: `[nodes]`, numbers or text, with NaN or None where the label is unknown.
+            y: `[nodes]`, numbers or text, with NaN or None where the label is unknown. A Series
+                may leave those nodes out.
             train_mask: `[nodes]` booleans: the nodes to train on. None means all the labelled ones
                 outside `val_mask`.
             val_mask: `[nodes]` booleans: the nodes that choose settings, and are never trained on
@@ -147,11 +151,14 @@ class WGNNClassifier(BaseEstimator):
 
         Raises:
             ValueError: If the shapes disagree, nothing is observed or labelled, or the masks
-                overlap; or if a setting is out of range, or is one that the preset does not use.
+                overlap; if ids can't be joined, or a label of -1 may mean unknown; or if a setting
+                is out of range, or is one that the preset does not use.
             MemoryError: If the job can't fit in the device's memory.
         """
-        method, graph = choose_preset(self.preset, auto, paper), placed(graph, mesh)
-        attributes = read_attributes(x, count_nodes(graph), observed)
+        method = choose_preset(self.preset, auto, paper)
+        graph, rows, attributes = read_nodes(graph, x, observed)
+        graph = placed(graph, mesh)
+        y, train_mask, val_mask = align_labels(rows, y, train_mask, val_mask)
         labels = read_labels(y, count_nodes(graph), train_mask, val_mask)
         holes, seed = attributes.missingness(), seed_of(self.random_state)
         given = self.get_params()
@@ -188,23 +195,23 @@ class WGNNClassifier(BaseEstimator):
             known_labels: `[nodes]`, like `y`. `"auto"` spreads them along the graph.
 
         Returns:
-            `[nodes, classes]`, with the columns in the order of `classes_`.
+            `[nodes, classes]`, with the rows in the order of `x` and the columns in that of
+            `classes_`.
 
         Raises:
             ValueError: If only one of `graph` and `x` is given, the columns are not those of the
-                fit, or a known label is not among `classes_`.
+                fit, ids can't be joined, or a known label is not among `classes_`.
         """
         check_is_fitted(self, "classes_")
         if graph is None and x is None and known_labels is None and observed is None:
             return self.probabilities_.copy()
         if graph is None or x is None:
             raise ValueError("Pass both a graph and its attributes x, or nothing at all.")
-        graph = placed(graph, None)
+        graph, rows, attributes = read_nodes(graph, x, observed, self.schema_)
         nodes = count_nodes(graph)
-        attributes = read_attributes(x, nodes, observed, self.schema_)
         labels = np.full(nodes, np.nan) if known_labels is None else known_labels
         method = auto if isinstance(self.params_, auto.Params) else paper
-        codes = read_known(labels, nodes, self.classes_)
+        codes = read_known(rows.align("known_labels", labels, optional=True), nodes, self.classes_)
         return method.predict(self.params_, graph, attributes, codes)
 
     def predict(

@@ -3,11 +3,11 @@
 from jax.sharding import Mesh
 
 from wgnn_jax.embedding.pullback import Embedding
-from wgnn_jax.graph.construct import GraphLike, count_nodes, placed
+from wgnn_jax.graph.construct import GraphLike, placed
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, seed_of
 from wgnn_jax.nodes import auto, paper
-from wgnn_jax.nodes.attributes import Matrix, read_attributes
+from wgnn_jax.nodes.attributes import Matrix, read_nodes
 from wgnn_jax.nodes.settings import EMBEDDING_SETTINGS
 
 
@@ -25,7 +25,7 @@ def embed(
     """Embed a graph's nodes from their incomplete attributes and their neighbours'.
 
     Args:
-        graph: Anything that `as_graph` takes.
+        graph: Anything that `as_graph` takes. NetworkX nodes are joined to a DataFrame's index.
         x: `[nodes, attributes]`: an array, a DataFrame or a sparse matrix, with NaN in the holes.
         preset: `"auto"`, which needs no tuning, or `"paper"`, the published method.
         observed: Booleans for each node or each cell; False makes a hole.
@@ -37,7 +37,7 @@ def embed(
 
     Returns:
         The embedding as two factors. Its `coordinates` are `[nodes, k]`, and its `dense()` is
-        `[nodes, attributes]`.
+        `[nodes, attributes]`, both in the order of the rows of `x`.
 
     Raises:
         ValueError: If `x` disagrees with the graph, has an infinite value or has no observed one;
@@ -55,7 +55,8 @@ def embed(
         raise TypeError(
             f"There is no setting {unknown[0]!r}; the settings are {', '.join(EMBEDDING_SETTINGS)}."
         )
-    method, graph = choose_preset(preset, auto, paper), placed(graph, mesh)
-    attributes = read_attributes(x, count_nodes(graph), observed)
+    method = choose_preset(preset, auto, paper)
+    graph, _, attributes = read_nodes(graph, x, observed)
+    graph = placed(graph, mesh)
     chosen = method.choose_settings(attributes.missingness(), settings)
     return method.embed(chosen, graph, attributes, seed_of(random_state), progress or ignore)

@@ -101,17 +101,19 @@ class WGNNCompleter(BaseEstimator):
 
         Args:
             users, items: `[ratings]` positions counted from 0, which are also the graphs' nodes.
-            ratings: `[ratings]` numbers, on any scale.
-            user_graph, item_graph: Anything that `as_graph` takes, or None.
+            ratings: `[ratings]` numbers, on any scale. Series among these three are joined by
+                their indexes.
+            user_graph, item_graph: Anything that `as_graph` takes, or None. docs/ratings.md says
+                how a NetworkX graph's nodes are numbered.
             progress: Called with a stage's name, the parts of it that are done, and their total.
 
         Returns:
             This completer.
 
         Raises:
-            ValueError: If the lengths disagree, a rating is not finite, or a position is negative
-                or is not in its graph; or if a setting is out of range, or is one that the preset
-                does not use.
+            ValueError: If the lengths or indexes disagree, a rating is not finite, or a position is
+                negative or is not in its graph; or if a setting is out of range, or is one that the
+                preset does not use.
             MemoryError: If the job can't fit in the device's memory.
         """
         method, seed = choose_preset(self.preset, auto, paper), seed_of(self.random_state)
@@ -142,13 +144,13 @@ class WGNNCompleter(BaseEstimator):
 
         Args:
             users, items: `[pairs]` positions. One that the fit never saw, or -1, is a typical user
-                or item.
+                or item. Two Series are joined by their indexes, in the order of `users`.
 
         Returns:
             `[pairs]` ratings, within `scale_`.
 
         Raises:
-            ValueError: If `users` and `items` are not vectors of one length.
+            ValueError: If `users` and `items` are not vectors of one length, or can't be joined.
         """
         check_is_fitted(self)
         return self._ratings(self.params_, *read_pairs(users, items))

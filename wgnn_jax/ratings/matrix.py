@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from wgnn_jax.arrays import check_values
+from wgnn_jax.columns.rows import align_together
 from wgnn_jax.graph.construct import GraphLike, as_graph, count_nodes, make_graph, read_positions
+from wgnn_jax.graph.ids import as_whole_numbers, node_ids
 
 # Without a graph to say so, a position this far past the ratings' count is an id given by mistake.
 _SPARE_POSITIONS = 2_000_000
@@ -47,6 +49,7 @@ class Ratings:
 
 
 def read_pairs(users: ArrayLike, items: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    users, items = align_together(users=users, items=items)
     users, items = read_positions("users", users), read_positions("items", items)
     if users.ndim != 1 or users.shape != items.shape:
         raise ValueError(
@@ -63,6 +66,7 @@ def read_ratings(
     item_graph: GraphLike | None,
 ) -> Ratings:
     """A pair that is listed more than once gets the mean of its ratings."""
+    users, items, ratings = align_together(users=users, items=items, ratings=ratings)
     (users, items), values = read_pairs(users, items), np.asarray(ratings, float)
     if values.shape != users.shape or values.size == 0:
         raise ValueError(
@@ -86,10 +90,36 @@ def _graph(side: str, positions: np.ndarray, graph: GraphLike | None) -> jraph.G
         )
     if graph is None:
         return make_graph([], [], needed)
-    graph = as_graph(graph)
+    graph = _numbered(side, positions, as_graph(graph))
     if needed > count_nodes(graph):
         raise ValueError(
             f"{side}s holds position {needed - 1}, but {side}_graph has {count_nodes(graph)} "
             "nodes. Build it with a node for each, even those with no edges."
         )
     return graph
+
+
+def _numbered(side: str, positions: np.ndarray, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:
+    """If the ratings name a NetworkX graph's nodes, the graph with node k at position k.
+
+    Otherwise they count along `graph.nodes`, and the graph is returned as it is.
+    """
+    if (ids := node_ids(graph)) is None or ids.chosen:
+        return graph
+    nodes, could_count = as_whole_numbers(ids.names), positions.max() < len(ids.names)
+    named = np.isin(positions, [] if nodes is None else nodes)
+    if could_count:
+        ids.warn_if_unsorted(f"the {side}s", f"{side}_graph", by_id=bool(named.all()))
+    if nodes is None or not named.any() or (could_count and not named.all()):
+        return graph
+    size = int(max(nodes.max(), positions.max())) + 1
+    shifted = positions.min() == 0 < nodes.min()
+    if size <= len(positions) + len(nodes) + _SPARE_POSITIONS and not shifted:
+        ends = nodes[graph.senders], nodes[graph.receivers]
+        return make_graph(*ends, size, weights=graph.edges, directed=True)
+    raise ValueError(
+        f"The nodes of {side}_graph are numbered from {nodes.min()} to {nodes.max()}, and the "
+        f"{side}s from {positions.min()} to {positions.max()}, so it is not clear which node is "
+        f"whose. Number the {side}s from 0, and pass as_graph({side}_graph, ids=...) with the id "
+        "at each position."
+    )

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from wgnn_jax.arrays import check_count
 from wgnn_jax.columns.encoder import ColumnEncoder
+from wgnn_jax.columns.frames import like, to_pandas
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, seed_of
 from wgnn_jax.tables import auto, paper
@@ -23,6 +24,7 @@ _MOST_CELLS = 2**24
 # Such a sample keeps this many of each column's observed cells, however rare they are.
 _FEWEST_CELLS = 20
 
+# The frames of Polars and PyArrow count among the DataFrames.
 TableLike: TypeAlias = pd.DataFrame | ArrayLike
 
 
@@ -89,7 +91,8 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """Learn how the table's columns go together.
 
         Args:
-            X: `[rows, columns]`: a DataFrame or an array, with NaN, None or `pd.NA` in the holes.
+            X: `[rows, columns]`: an array, or a frame of pandas, Polars or PyArrow, with NaN, None
+                or `pd.NA` in the holes.
             y: Never read. It is there for scikit-learn's pipelines.
             progress: Called with a stage's name, the parts of it that are done, and their total.
 
@@ -103,6 +106,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         """
         method, seed = choose_preset(self.preset, auto, paper), seed_of(self.random_state)
         settings = method.choose_settings(self._given_settings())
+        X = to_pandas(X)
         table, rng = self._table(X, fitting=True), np.random.default_rng(seed)
         encoder = ColumnEncoder.fit(table, self.kinds, find_ids=isinstance(X, pd.DataFrame))
         if (width := len(encoder.owners)) > MAX_WIDTH:
@@ -130,15 +134,16 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             X: Rows with the fitted columns. A DataFrame's are found by name.
 
         Returns:
-            A filled copy of `X`. A DataFrame keeps its index, column order and dtypes, and the
-            holes of unmodelled columns stay.
+            A filled copy of `X`. A frame keeps its library, index, column order and dtypes, and
+            the holes of unmodelled columns stay.
 
         Raises:
             ValueError: If the columns are not those of the fit.
         """
-        table, values, holed, scores = self._scores(X)
+        given = to_pandas(X)
+        table, values, holed, scores = self._scores(given)
         values[holed] = self.encoder_.collapse(scores)
-        return self._written(X, table, values)
+        return like(X, self._written(given, table, values))
 
     def sample(
         self, X: TableLike, draws: int = 20, random_state: int | None = None
@@ -156,13 +161,14 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Raises:
             ValueError: If `draws` is not a positive integer, or as for `transform`.
         """
-        (table, values, holed, scores), filled = self._scores(X), []
+        given = to_pandas(X)
+        (table, values, holed, scores), filled = self._scores(given), []
         rng = np.random.default_rng([self.seed_ if random_state is None else random_state, 1])
         columns = list(zip(self.encoder_.modelled, self.held_, strict=True))
         for _ in range(check_count("draws", draws)):
             for j, (column, held) in enumerate(columns):
                 values[holed, j] = held.draw(column, scores[:, self.encoder_.owners == j], rng)
-            filled.append(self._written(X, table, values))
+            filled.append(like(X, self._written(given, table, values)))
         return filled
 
     @property

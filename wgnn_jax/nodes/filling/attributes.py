@@ -8,12 +8,21 @@ import numpy as np
 import pandas as pd
 
 from wgnn_jax.columns.encoder import ColumnEncoder
+from wgnn_jax.columns.frames import like
+from wgnn_jax.columns.graph_rows import join_graph
 from wgnn_jax.graph.construct import GraphLike, as_graph, count_nodes
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import seed_of
 from wgnn_jax.memory import check_memory
-from wgnn_jax.nodes.attributes import Matrix, as_cells, read_attributes, read_observed, with_holes
+from wgnn_jax.nodes.attributes import (
+    Matrix,
+    align_observed,
+    as_cells,
+    read_attributes,
+    read_observed,
+    with_holes,
+)
 from wgnn_jax.nodes.filling.blocks import ColumnBlocks
 from wgnn_jax.nodes.filling.guesses import guesses, with_nearby
 from wgnn_jax.nodes.filling.trials import hidden_cell_moments
@@ -35,7 +44,7 @@ def fill_attributes(
     they restore cells hidden for the purpose. Fills stay within each column's observed range.
 
     Args:
-        graph: Anything that `as_graph` takes.
+        graph: Anything that `as_graph` takes. NetworkX nodes are joined to a DataFrame's index.
         x: `[nodes, attributes]`: an array, a DataFrame or a sparse matrix, with NaN in the holes.
         columns: Fill and return these only: positions, or a DataFrame's names. All columns still
             inform them.
@@ -44,8 +53,9 @@ def fill_attributes(
         progress: Called with a stage's name, the parts of it that are done, and their total.
 
     Returns:
-        `[nodes, columns]`, with the observed cells bit for bit. A DataFrame comes back as one, with
-        its dtypes, and its ids and free text are left alone. Anything else comes back dense.
+        `[nodes, columns]`, with the observed cells bit for bit. A frame of pandas, Polars or
+        PyArrow comes back as the same kind, with its order of rows and its dtypes, and its ids and
+        free text are left alone. Anything else comes back dense.
 
     Raises:
         ValueError: If `x` disagrees with the graph, has an infinite value or has no observed one;
@@ -59,8 +69,8 @@ def fill_attributes(
         >>> filled.round().ravel().tolist()
         [0.0, 1.0, 2.0, 3.0, 4.0]
     """
-    graph = as_graph(graph)
-    nodes = count_nodes(graph)
+    graph, rows = join_graph(as_graph(graph), x)
+    nodes, observed = count_nodes(graph), align_observed(observed, x, rows)
     if columns is not None and len(columns) == 0:
         raise ValueError("columns is empty. Pass None to fill them all.")
     cells = as_cells(x)
@@ -68,12 +78,13 @@ def fill_attributes(
         table: pd.DataFrame = with_holes(pd.DataFrame(cells), *read_observed(observed, cells.shape))
         if columns is not None and (absent := [c for c in columns if c not in table.columns]):
             raise ValueError(f"columns names {absent[0]!r}, which is not a column of x.")
-        encoder = ColumnEncoder.fit(table)
+        kinds = None if rows.id_column is None else {rows.id_column: "unmodelled"}
+        encoder = ColumnEncoder.fit(table, kinds)
         values = encoder.read(table)
         values = fill_table(graph, values, encoder, seed_of(random_state), progress or ignore)
         table = encoder.write(table, values)
         table = table if columns is None else table[list(columns)]
-        return table if isinstance(x, pd.DataFrame) else table.to_numpy()
+        return like(x, table) if isinstance(cells, pd.DataFrame) else table.to_numpy()
     attributes = read_attributes(cells, nodes, observed)
     everything = np.arange(cells.shape[1])
     try:

@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from wgnn_jax.arrays import as_float, check_values
+from wgnn_jax.columns.frames import to_pandas
+from wgnn_jax.columns.graph_rows import join_graph
 from wgnn_jax.graph.construct import GraphLike, as_graph
 from wgnn_jax.graph.segments import check_edges, weights_of
 from wgnn_jax.graph.sources import MOST_SOURCES, harmonic_sources, nearest_sources
@@ -50,16 +52,17 @@ def fill_histograms(
     How the sources are weighed, ε and debiasing are chosen by filling known rows that are hidden.
 
     Args:
-        graph: Anything that `as_graph` takes. Its weights are used.
+        graph: Anything that `as_graph` takes. Its weights are used. NetworkX nodes are joined to
+            the index of a DataFrame of histograms.
         histograms: `[nodes, bins]`, not negative. A row of zeros is kept, and informs no other.
         cost: `[bins, bins]`, or an ott `Geometry`.
         random_state: Seeds the choice of the hidden rows.
 
     Returns:
-        A copy in which the filled rows sum to 1, and the others are untouched.
+        An array with the rows in their order. Filled rows sum to 1, and the others are untouched.
 
     Raises:
-        ValueError: If a row is only partly NaN, or no row has any mass.
+        ValueError: If the rows disagree with the graph, one is only partly NaN, or none has mass.
 
     Example:
         >>> import wgnn_jax as wg
@@ -69,8 +72,9 @@ def fill_histograms(
         >>> int(filled[1].argmax())
         4
     """
-    filled, missing = _read_histograms(histograms)
-    graph, ground = as_graph(graph), read_cost(cost, None, filled.shape[1])
+    graph, rows = join_graph(as_graph(graph), histograms, "histograms")
+    filled, missing = _read_histograms(rows.without_ids(to_pandas(histograms)))
+    ground = read_cost(cost, None, filled.shape[1])
     check_edges(graph, len(filled))
     if ground.shape[0] != ground.shape[1]:
         raise ValueError(f"cost must be square, since rows fill rows, got shape {ground.shape}.")
