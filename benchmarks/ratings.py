@@ -17,7 +17,7 @@ import scipy.sparse
 import wgnn_jax as wg
 from benchmarks.records import RESULTS, Records, markdown
 from wgnn_jax.datasets.ratings import RatingsDataset
-from wgnn_jax.estimators import auto_completion
+from wgnn_jax.ratings import features as prior_features
 from wgnn_jax.ratings.evaluation import means_baseline
 
 DATASETS = ("flixster", "douban", "movielens")
@@ -61,7 +61,7 @@ def ours(data: RatingsDataset, seed: int, preset: str = "auto", graphs: bool = T
 
 
 def patched(name: str, value: Any, data: RatingsDataset, seed: int) -> Any:
-    with mock.patch.object(auto_completion, name, value):
+    with mock.patch.object(prior_features, name, value):
         return ours(data, seed)
 
 

@@ -14,7 +14,7 @@ import wgnn_jax as wg
 from benchmarks.nodes.cells import Cell, score, subgraph
 from benchmarks.nodes.variants import wgnn
 from benchmarks.records import RESULTS, Records, markdown
-from wgnn_jax.tasks import ensemble, views
+from wgnn_jax.nodes import base_models, label_spreading
 
 CELLS = [
     Cell("cora", "public", "partial", 0.5),
@@ -34,13 +34,15 @@ VARIANTS: dict[str, Any] = {
     "one hop": {"layers": 1, "hops": 1},
     "no fill along the graph": {"fill": "mean"},
     "no label spreading": mock.patch.object(
-        views, "label_views", lambda walk, known: jnp.zeros((3, *known.shape))
+        label_spreading,
+        "scores",
+        lambda walk, known: jnp.zeros((label_spreading.SCORES, *known.shape)),
     ),
     "no smoothing": mock.patch.object(
-        views, "smoothed_views", lambda walk, p: np.log(p + 1e-3)[None]
+        label_spreading, "smoothings", lambda walk, p: np.log(p + 1e-3)[None]
     ),
     "no MLP or ridge on own attributes": mock.patch.object(
-        ensemble.Problem, "has_many_labels", False
+        base_models, "has_many_labels", lambda *_: False
     ),
 }
 

@@ -11,12 +11,11 @@ import numpy as np
 import optax
 
 import wgnn_jax as wg
-from wgnn_jax.nodes.attributes import read_attributes
-from wgnn_jax.estimators.heads import PaperHead
-from wgnn_jax.nodes.labels import read_labels
-from wgnn_jax.estimators.presets import embedding_settings, head_settings
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.learning.training import train
+from wgnn_jax.nodes import paper
+from wgnn_jax.nodes.attributes import read_attributes
+from wgnn_jax.nodes.labels import read_labels
 
 RANK = 64
 
@@ -93,8 +92,12 @@ def _svd(data: wg.Dataset, seed: int) -> tuple[jax.Array, jax.Array, jax.Array]:
     return wg.truncated_svd(np.nan_to_num(data.x), RANK, jax.random.key(seed))
 
 
+def _settings(data: wg.Dataset) -> paper.Settings:
+    return paper.choose_settings(read_attributes(data.x, len(data.x)).missingness(), {})
+
+
 def _depth(data: wg.Dataset) -> tuple[int, int]:
-    settings = embedding_settings("paper", read_attributes(data.x, len(data.x)).missingness())
+    settings = _settings(data)
     return settings.layers, settings.hops
 
 
@@ -116,5 +119,5 @@ def _as_it_is(u: jax.Array) -> wg.Embedding:
 
 def _head(data: wg.Dataset, embedding: wg.Embedding, seed: int) -> np.ndarray:
     labels = read_labels(data.y, len(data.y), data.train_mask, data.val_mask)
-    head = PaperHead.fit(embedding, labels, labels.training, head_settings("paper"), seed)
-    return head.probabilities(embedding, labels.codes)
+    _, probabilities = paper.fit_head(_settings(data), embedding, labels, seed, labels.training)
+    return probabilities
