@@ -1,5 +1,6 @@
 """How well `fill_histograms` fills hidden road sensors, beside mixtures of their neighbours."""
 
+import argparse
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import wgnn_jax as wg
+from benchmarks.options import parse
 from benchmarks.records import markdown
 
 BINS, READINGS_AN_HOUR, HIDDEN_SHARE = 35, 12, 1 / 3
@@ -43,10 +45,11 @@ def errors(adjacency: np.ndarray, truth: np.ndarray, hidden: np.ndarray) -> list
 
 
 def main() -> None:
+    options = parse(argparse.ArgumentParser(description=__doc__))
     data = np.load(Path(os.environ["WGNN_DATA"], "graphs", "los-loop", "los_loop.npz"))
     speeds, adjacency = data["speed"], data["adjacency"].astype(float)
     found = []
-    for hour in HOURS:
+    for hour in HOURS[:1] if options.quick else HOURS:
         truth = speed_histograms(speeds[hour * READINGS_AN_HOUR :][:READINGS_AN_HOUR])
         hidden = np.random.default_rng(hour).random(len(truth)) < HIDDEN_SHARE
         found.append(errors(adjacency, truth, hidden))

@@ -1,4 +1,4 @@
-"""Synthetic inputs of any size, for the sweep."""
+"""Synthetic inputs of any size, for the sweep and the quick modes."""
 
 from typing import Any
 

@@ -15,6 +15,8 @@ import pandas as pd
 import scipy.sparse
 
 import wgnn_jax as wg
+from benchmarks import inputs
+from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
 from wgnn_jax.datasets.ratings import RatingsDataset
 from wgnn_jax.ratings import features as prior_features
@@ -77,10 +79,18 @@ METHODS: dict[str, Callable[[RatingsDataset, int], Any]] = {
 }
 
 
+def tiny() -> RatingsDataset:
+    """The quick mode's ratings, with a graph on each side."""
+    columns = inputs.ratings(2000)
+    graphs = (inputs.power_law(int(side.max()) + 1, 3)[0] for side in columns[:2])
+    train, test = (tuple(x[part] for x in columns) for part in (slice(1800), slice(1800, None)))
+    return RatingsDataset(train, test, *graphs)
+
+
 @cache
 def load(name: str, cold: bool) -> RatingsDataset:
     """If `cold`, every rating of a tenth of the users is held out, and those are the test."""
-    data = wg.load_ratings(name)
+    data = tiny() if name == "tiny" else wg.load_ratings(name)
     if not cold:
         return data
     unseen = (np.random.default_rng(0).random(data.train[0].max() + 1) < 0.1)[data.train[0]]
@@ -111,7 +121,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--cold", action="store_true", help="test on users with no ratings")
     parser.add_argument("--records", type=Path, default=RESULTS / "ratings.jsonl")
-    options = parser.parse_args()
+    options = parse(parser, datasets=["tiny"], seeds=1)
     records = Records(options.records)
     cases = itertools.product(options.datasets, range(options.seeds), options.methods)
     keys = [{"dataset": d, "method": m, "cold": options.cold, "seed": s} for d, s, m in cases]

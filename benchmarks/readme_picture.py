@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import wgnn_jax as wg
+from benchmarks.options import parse
 
 BINS = np.linspace(0, 1, 48)
 # Node 0 is in the middle, and the others are its neighbours.
@@ -47,7 +48,7 @@ def draw(histograms: np.ndarray, barycenter: np.ndarray) -> Figure:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("docs/plots/barycenter.png"))
-    output = parser.parse_args().output
+    output = parse(parser).output
     graph = wg.make_graph([1, 2, 3], [0, 0, 0])
     histograms = wg.to_histograms(-(((BINS - PEAKS[:, None]) / PEAK_WIDTH) ** 2) / 2)
     out = wg.neighbor_barycenters(graph, histograms, wg.line_cost(len(BINS)), debiased=True)

@@ -22,12 +22,15 @@ import pandas as pd
 import wgnn_jax as wg
 from benchmarks import inputs
 from benchmarks.contenders import peak_megabytes
+from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
 from benchmarks.speed import new_process
 
 Job = Callable[[], Any] | str  # a call, or a command line
 # A call that takes longer than this is not run a second time.
 _LONG = 40
+# The quick mode has one size for each feature: its smallest, divided by this.
+_QUICK_DIVISOR = 5
 
 
 def barycenters(size: int, gradient: bool = False) -> Job:
@@ -164,13 +167,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
     parser.add_argument("--records", type=Path, default=RESULTS / "sweep.jsonl")
-    options = parser.parse_args()
+    options = parse(parser)
     records, table = Records(options.records), []
     for feature in options.features:
         sizes, cells = FEATURES[feature][0], ["", "", ""]
+        if options.quick:
+            sizes = (sizes[0] // _QUICK_DIVISOR,)
+        # Starting processes would be most of a quick run, so only its first case gets one.
+        run = measure if options.quick and table else isolated
         for place, size in enumerate(sizes):
             key = {"feature": feature, "size": size}
-            row = records.get(key, partial(isolated, **key))
+            row = records.get(key, partial(run, **key))
             warm = "" if row["warm"] is None else f" / {row['warm']:.2g}"
             cold = format(row["cold"], ".1f" if row["cold"] >= 1 else ".2g")
             cells[place] = f"{size:,}: {cold}{warm}"

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import itertools
 from functools import partial
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -13,6 +14,7 @@ import numpy as np
 import wgnn_jax as wg
 from benchmarks.nodes.cells import Cell, score, subgraph
 from benchmarks.nodes.variants import wgnn
+from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
 from wgnn_jax.nodes import base_models, label_spreading
 
@@ -24,6 +26,7 @@ CELLS = [
     Cell("chameleon", "public", "partial", 0.3),
     Cell("minesweeper", "public", "partial", 0.3),
 ]
+QUICK_CELLS = [Cell("narrow", "public", "partial", 0.5)]
 
 # A variant is some settings, or a stage to switch off.
 VARIANTS: dict[str, Any] = {
@@ -42,7 +45,7 @@ VARIANTS: dict[str, Any] = {
         label_spreading, "smoothings", lambda walk, p: np.log(p + 1e-3)[None]
     ),
     "no MLP or ridge on own attributes": mock.patch.object(
-        base_models, "has_many_labels", lambda *_: False
+        base_models, "has_many_labels", return_value=False
     ),
 }
 
@@ -72,9 +75,12 @@ def measure_unseen(cell: Cell, seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=3)
-    seeds, records = parser.parse_args().seeds, Records(RESULTS / "ablation.jsonl")
+    parser.add_argument("--records", type=Path, default=RESULTS / "ablation.jsonl")
+    options = parse(parser, seeds=1)
+    seeds, records = options.seeds, Records(options.records)
+    cells = QUICK_CELLS if options.quick else CELLS
     scores: dict[str, np.ndarray] = {}
-    for (i, cell), seed in itertools.product(enumerate(CELLS), range(seeds)):
+    for (i, cell), seed in itertools.product(enumerate(cells), range(seeds)):
         key = cell._asdict() | {"seed": seed}
         found = {
             name: records.get(key | {"variant": name}, partial(measure, name, cell, seed))["score"]
@@ -82,9 +88,9 @@ def main() -> None:
         }
         found |= records.get(key | {"variant": ""}, partial(measure_unseen, cell, seed))["scores"]
         for name, value in found.items():
-            scores.setdefault(name, np.zeros(len(CELLS)))[i] += value / seeds
+            scores.setdefault(name, np.zeros(len(cells)))[i] += value / seeds
     rows = [[name, *(f"{v:.1f}" for v in (*row, row.mean()))] for name, row in scores.items()]
-    print(markdown(["", *(f"{c.dataset} {c.kind} {c.rate}" for c in CELLS), "mean"], rows))
+    print(markdown(["", *(f"{c.dataset} {c.kind} {c.rate}" for c in cells), "mean"], rows))
 
 
 if __name__ == "__main__":

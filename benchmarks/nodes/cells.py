@@ -9,8 +9,12 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.metrics import roc_auc_score
 
 import wgnn_jax as wg
+from wgnn_jax.datasets.graphs import random_split
 
 _POOL, _LABELS_A_CLASS = 1500, 20
+# The quick modes' graphs, and how many attributes each has. "tiny" has more than the 64 factors
+# that several methods take; "narrow" has so few that the default classifier uses all its stages.
+_QUICK_GRAPHS = {"tiny": 70, "narrow": 12}
 
 
 class Cell(NamedTuple):
@@ -50,7 +54,14 @@ def subgraph(data: wg.Dataset, kept: np.ndarray) -> wg.Dataset:
     return wg.Dataset(wg.as_graph(adjacency(data)[kept][:, kept]), *(a[kept] for a in data[1:]))
 
 
-_dataset = cache(wg.load_dataset)
+@cache
+def _dataset(name: str, split: int) -> wg.Dataset:
+    if name not in _QUICK_GRAPHS:
+        return wg.load_dataset(name, split)
+    whole = wg.synthetic_graph()
+    graph, x, y, *_ = subgraph(whole, np.arange(len(whole.y)) % 5 == 0)
+    masks = random_split(len(y), 0.5, 0.25, np.random.default_rng(split))
+    return wg.Dataset(graph, x[:, : _QUICK_GRAPHS[name]], y, *masks)
 
 
 @cache
@@ -62,7 +73,8 @@ def _largest_component(name: str) -> wg.Dataset:
 
 def _pooled_split(data: wg.Dataset, rng: np.random.Generator) -> wg.Dataset:
     labelled, node = ~np.isnan(data.y), np.arange(len(data.y))
-    pool = rng.permutation(node[labelled])[:_POOL]
+    # Only the quick modes' graphs are so small that a full pool would leave nothing to test on.
+    pool = rng.permutation(node[labelled])[: min(_POOL, 3 * len(node) // 4)]
     training = [pool[data.y[pool] == c][:_LABELS_A_CLASS] for c in np.unique(data.y[labelled])]
     train_mask, pooled = np.isin(node, np.concatenate(training)), np.isin(node, pool)
     return data._replace(

@@ -1,13 +1,16 @@
 """The error of `fill_attributes` on hidden cells, beside the column mean's and FP's. Resumable."""
 
+import argparse
 import itertools
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import wgnn_jax as wg
 from benchmarks.nodes import fills
 from benchmarks.nodes.cells import Cell
+from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
 from wgnn_jax.datasets.graphs import DATASETS
 
@@ -23,8 +26,11 @@ def measure(cell: Cell, seed: int) -> dict[str, float]:
 
 
 def main() -> None:
-    records, table = Records(RESULTS / "filling.jsonl"), []
-    for name in ("synthetic", *DATASETS):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--records", type=Path, default=RESULTS / "filling.jsonl")
+    options = parse(parser)
+    records, table = Records(options.records), []
+    for name in ("tiny",) if options.quick else ("synthetic", *DATASETS):
         cells = [Cell(name, "public", kind, rate) for kind, rate in HOLES]
         rows = [records.get(cell._asdict(), partial(measure, cell, 0)) for cell in cells]
         ratios = [f"{r['ours'] / r['mean']:.3f} / {r['ours'] / r['FP']:.3f}" for r in rows]

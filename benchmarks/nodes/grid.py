@@ -11,6 +11,7 @@ import numpy as np
 import wgnn_jax as wg
 from benchmarks.nodes.cells import Cell, score
 from benchmarks.nodes.peers import Peers
+from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
 
 KINDS = ("partial", "entire")
@@ -27,7 +28,11 @@ UNLIKE = [
         ("actor", "chameleon", "minesweeper"), (0.3, 0.7), KINDS
     )
 ]
-GROUPS = ((ALIKE, ("FP", "PCFI", "FISF")), (UNLIKE, ("MLP", "FP")))
+# Each table's cells, the cell that stands for them under --quick, and its peers.
+GROUPS = (
+    (ALIKE, Cell("tiny", "component", "entire", 0.5), ("FP", "PCFI", "FISF")),
+    (UNLIKE, Cell("tiny", "public", "partial", 0.3), ("MLP", "FP")),
+)
 
 
 def measure_auto(data: wg.Dataset, seed: int) -> dict[str, Any]:
@@ -82,9 +87,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--methods", nargs="+", default=["auto", "FP", "PCFI", "FISF", "MLP"])
     parser.add_argument("--records", type=Path, default=RESULTS / "grid.jsonl")
-    options = parser.parse_args()
+    options = parse(parser, seeds=1)
     records = Records(options.records)
-    for cells, peers in GROUPS:
+    for all_cells, quick_cell, peers in GROUPS:
+        cells = [quick_cell] if options.quick else all_cells
         methods = [method for method in ("auto", *peers) if method in options.methods]
         rows: dict[Cell, list[list[dict]]] = {cell: [] for cell in cells}
         for seed, cell in itertools.product(range(options.seeds), cells):

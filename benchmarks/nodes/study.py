@@ -13,6 +13,7 @@ import wgnn_jax as wg
 from benchmarks.nodes import fills, networks, variants
 from benchmarks.nodes.cells import Cell, score
 from benchmarks.nodes.peers import Peers
+from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
 
 KINDS = ("partial", "entire")
@@ -93,16 +94,15 @@ def main() -> None:
     parser.add_argument("--rates", nargs="+", type=float, default=[r / 10 for r in range(1, 10)])
     parser.add_argument("--methods", nargs="+", help="these only")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--quick", action="store_true", help="the synthetic graph, once, at 0.5")
     parser.add_argument("--output", type=Path, default=RESULTS / "study")
-    options = parser.parse_args()
-    if options.quick:
-        options.figures, options.rates, options.seeds = ["synthetic"], [0.5], 1
+    options = parse(parser, rates=[0.3], seeds=1)
     records = Records(options.output / "records.jsonl")
     for figure in options.figures:
         graph, kinds, methods = FIGURES[figure]
         methods = [method for method in methods if method in (options.methods or methods)]
         rates = [0.9] if figure == "sweep" else options.rates
+        if options.quick:  # The figures then share their records, so each method runs once.
+            graph, kinds, rates = "tiny", kinds[:1], options.rates
         cells = [Cell(graph, "public", *holes) for holes in itertools.product(kinds, rates)]
         scores = {method: np.zeros(len(cells)) for method in methods}
         for seed, (i, cell), method in itertools.product(

@@ -9,9 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.options import parse
 from benchmarks.records import markdown
 
 EPOCHS = 200  # PyTorch Geometric's own example; FP's authors train for longer.
+_QUICK_ATTRIBUTES = 16
 
 
 def with_wgnn(data: dict[str, np.ndarray]) -> np.ndarray:
@@ -60,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--run", nargs=2, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+    options = parse(parser, rounds=1)
     if options.run:
         data = dict(np.load(options.run[1]))
         print(np.mean((JOBS[options.run[0]](data) == data["y"])[data["test_mask"]]))
@@ -69,8 +71,11 @@ def main() -> None:
 
     table = []
     with tempfile.TemporaryDirectory() as folder:
-        for graph in ("cora", "pubmed"):
+        for graph in ("cora",) if options.quick else ("cora", "pubmed"):
             write_job(path := Path(folder, "job.npz"), graph)
+            if options.quick:
+                data = dict(np.load(path))
+                np.savez(path, **data | {"x": data["x"][:, :_QUICK_ATTRIBUTES]})
             runs = [[time_job(path, job) for job in JOBS] for _ in range(options.rounds)]
             ours, theirs = np.median(runs, axis=0)
             shown = [f"{seconds:.1f} s, {accuracy:.1%}" for seconds, accuracy in (ours, theirs)]

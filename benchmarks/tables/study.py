@@ -17,6 +17,7 @@ from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 import wgnn_jax as wg
+from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
 from benchmarks.tables import data
 from benchmarks.tables.peers import PEERS
@@ -45,12 +46,26 @@ CLASSIFIERS = {
 }
 ERRORS = ("rmse", "mae", "categorical")
 
+# Abalone has few columns, and both kinds of them.
+QUICK = {
+    "tables": ["abalone"],
+    "rates": [0.3],
+    "mechanisms": ["MAR"],
+    "methods": [*METHODS, *ABLATIONS],
+    "seeds": 1,
+    "max_rows": 100,
+}
+_QUICK_STEPS = 20
 
-def measure(max_rows: int, table: str, rate: float, mechanism: str, method: str, seed: int) -> dict:
+
+def measure(
+    max_rows: int, table: str, rate: float, mechanism: str, method: str, seed: int, quick: bool
+) -> dict:
     truth, labels = data.load(table, max_rows)
     holed = data.hide(truth, rate, mechanism, seed)
+    settings = {"max_steps": _QUICK_STEPS} if quick and method not in PEERS else {}
     began = time.perf_counter()
-    filled = (METHODS | ABLATIONS)[method](holed, seed)
+    filled = (METHODS | ABLATIONS)[method](holed, seed, **settings)
     row: dict[str, Any] = {"seconds": time.perf_counter() - began, "rows": len(truth)}
     encoder = ColumnEncoder.fit(holed, find_ids=False)
     values, wanted = encoder.plausible(encoder.read(filled)), encoder.read(truth)
@@ -95,11 +110,8 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", choices=METHODS | ABLATIONS, default=list(METHODS))
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--max-rows", type=int, default=30_000)
-    parser.add_argument("--quick", action="store_true", help="two small tables, once, at 30%%")
     parser.add_argument("--records", type=Path, default=RESULTS / "tables.jsonl")
-    options = parser.parse_args()
-    if options.quick:
-        vars(options).update(tables=["iris", "heart"], rates=[0.3], mechanisms=["MCAR"], seeds=1)
+    options = parse(parser, **QUICK)
     records, names = Records(options.records), ("table", "rate", "mechanism", "method", "seed")
     runs = [
         (options.tables, *holes) for holes in itertools.product(options.rates, options.mechanisms)
@@ -109,7 +121,9 @@ def main() -> None:
             tables, [rate], [mechanism], options.methods, range(options.seeds)
         )
         keys = [dict(zip(names, case, strict=True), max_rows=options.max_rows) for case in cases]
-        rows = pd.DataFrame([records.get(key, partial(measure, **key)) for key in keys])
+        rows = pd.DataFrame(
+            [records.get(key, partial(measure, **key, quick=options.quick)) for key in keys]
+        )
         print(f"\n{mechanism} holes, rate {rate}:\n\n{report(rows)}\n")
 
 
