@@ -67,7 +67,7 @@ def svd_u(data: wg.Dataset, seed: int) -> np.ndarray:
 
 def gcn_u(data: wg.Dataset, seed: int) -> np.ndarray:
     """Two trained graph convolutions in place of the Wasserstein layers."""
-    (u, s, vt), (means, root) = _svd(data, seed), diffusion(data.graph, len(data.x))
+    (u, s, vt), (means, root, _) = _svd(data, seed), diffusion(data.graph, len(data.x))
     y, key = np.nan_to_num(data.y).astype(int), jax.random.key(seed)
 
     class Network(nn.Module):

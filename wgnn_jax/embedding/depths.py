@@ -2,47 +2,41 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.tree_util import Partial
 
-from wgnn_jax.arrays import matmul, namespace
+from wgnn_jax.arrays import matmul, namespace, nonzero
 from wgnn_jax.embedding.layers import Hop
 from wgnn_jax.graph.means import Diffusion, running_sums
-from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.transport.first_step import first_step
 
 
-def scaled_cost(s: np.ndarray, extra_bins: int, squared: bool, epsilon: float) -> np.ndarray:
+def scaled_cost(s: Array, extra_bins: int, squared: bool, epsilon: float) -> Array:
     """The spectral cost in units of its median gap, plus 1 between any two bins.
 
-    The 1 keeps factors of equal singular values apart. Extra bins lie beyond every factor. A
-    constant for each bin then makes the kernel doubly stochastic, so that hops leave the uniform
-    histogram, which stands for "nothing known", as it is.
+    The 1 keeps factors of equal singular values apart. Extra bins lie beyond every factor, and so
+    do factors that are zero. A constant for each bin then makes the kernel doubly stochastic, so
+    that hops leave the uniform histogram, which stands for "nothing known", as it is.
     """
-    points = np.asarray(s, float) ** (2 if squared else 1)
-    gaps = -np.diff(points, append=0)
-    points = points / (np.median(gaps) or gaps.max() or 1)
-    points = np.concatenate([points, -10.0 * np.arange(1, extra_bins + 1)])
-    cost = np.abs(points[:, None] - points) + 1 - np.eye(len(points))
-    kernel, scale = np.exp(-cost / epsilon), np.ones(len(points))
-    for _ in range(50):
-        scale = np.sqrt(scale / (kernel @ scale))
-    return np.minimum(cost - epsilon * np.log(np.outer(scale, scale)), 80 * epsilon)
-
-
-def first_step(means: SparseMatrix, kernel: Array, log_p: Array) -> Array:
-    """One step of Algorithm 1, in which a member's term is the same in every neighbourhood.
-
-    So the kernel is applied once a node, not once an edge. `log_p` must be of order 1, and each
-    row of the result is right up to a constant.
-    """
-    return means @ jnp.log(matmul(jnp.exp(log_p), kernel / kernel.sum(axis=1, keepdims=True)))
+    points = (s / nonzero(s[0])) ** (2 if squared else 1)
+    gaps, count = points - jnp.append(points[1:], 0), jnp.maximum(jnp.sum(s > 0), 1)
+    ascending = jnp.sort(jnp.where(jnp.arange(len(s)) < count, gaps, jnp.inf))
+    median = (ascending[(count - 1) // 2] + ascending[count // 2]) / 2
+    points = jnp.pad(points / nonzero(jnp.where(median > 0, median, gaps.max())), (0, extra_bins))
+    beyond = jnp.arange(1, len(points) + 1) - count
+    points = jnp.where(beyond > 0, -10 * beyond.astype(s.dtype), points)
+    cost = jnp.abs(points[:, None] - points[None]) + 1 - jnp.eye(len(points), dtype=s.dtype)
+    kernel = jnp.exp(-cost / epsilon)
+    scale = lax.fori_loop(0, 50, lambda _, x: jnp.sqrt(x / matmul(kernel, x)), 1 + 0 * points)
+    return jnp.minimum(cost - epsilon * jnp.log(jnp.outer(scale, scale)), 80 * epsilon)
 
 
 def unit_rows(x: Array, power: float = 1.0) -> Array:
     """Each row over its length to the `power`; zero rows stay zero."""
     xp = namespace(x)
-    length = xp.sqrt(xp.sum(x * x, axis=-1, keepdims=True))
-    return x / xp.where(length > 0, length, 1) ** power
+    squared = xp.sum(x * x, axis=-1, keepdims=True)
+    # The root of zero has no derivative, so it is never taken.
+    return x / xp.sqrt(xp.where(squared > 0, squared, 1)) ** power
 
 
 @jax.jit(static_argnames="depths")
@@ -53,18 +47,16 @@ def at_depths(hop: Hop, u: Array, depths: tuple[int, ...]) -> Array:
     invertible. Depth t is the mean of the first t hops.
     """
 
-    def with_reference(u: Array) -> Array:
+    def with_reference(hop: Hop, u: Array) -> Array:
         log_b = hop(jnp.pad(u, ((0, 0), (0, 1))))
         return log_b[:, :-1] - log_b[:, -1:]
 
     def direction(x: Array) -> Array:  # A row of rounding errors has none.
         return unit_rows(jnp.where(jnp.abs(x).max(axis=-1, keepdims=True) > 1e-5, x, 0))
 
-    return running_sums(with_reference, u, depths, direction)
+    return running_sums(Partial(with_reference, hop), u, depths, direction)
 
 
-def one_step_hop(graph: Diffusion, cost: np.ndarray, epsilon: float) -> Hop:
-    """The hop that takes one barycenter step, by its closed form."""
-    kernel = np.exp(-cost / epsilon)
-    # Entries this small change nothing, and their products would be slow subnormals.
-    return jax.tree_util.Partial(first_step, graph.means, np.where(kernel > 1e-12, kernel, 0))
+def one_step_hop(graph: Diffusion, cost: Array, epsilon: float) -> Hop:
+    """The hop that takes one barycenter step."""
+    return Partial(first_step, graph.means, cost, epsilon)

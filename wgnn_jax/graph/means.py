@@ -1,5 +1,6 @@
 """Diffusion on a graph: weighted means over the same neighbourhoods as `neighbor_barycenters`."""
 
+import operator
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -7,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
 from wgnn_jax.arrays import AnyArray, namespace
+from wgnn_jax.graph.loops import bounded_while
 from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.segments import Graph, Segments, neighborhoods
 from wgnn_jax.graph.shards import Shards
@@ -30,6 +33,12 @@ class Diffusion(NamedTuple, Generic[Matrix]):
 
     means: Matrix  # [nodes, nodes]: row i has the weights of node i's neighbourhood, which sum to 1
     root: Array  # [nodes, 1]: the square root of each neighbourhood's size
+    itself: Array  # [nodes, 1]: the diagonal of `means`
+
+    @property
+    def hop(self) -> Partial:
+        """`means @ x` as a function of `x` that is also a pytree."""
+        return Partial(operator.matmul, self.means)
 
 
 def diffusion(
@@ -48,8 +57,8 @@ def diffusion(
 @jax.jit
 def _sharded(shards: Shards[Segments], weights: Array | None) -> Diffusion[Shards[SparseMatrix]]:
     parts = jax.vmap(lambda own, w: _of_segments(own, w, len(shards.place)))(shards.parts, weights)
-    root = Shards(parts.root, shards.place, shards.mesh).apply(lambda root: root)
-    return Diffusion(Shards(parts.means, shards.place, shards.mesh), root)
+    by_node = Shards((parts.root, parts.itself), shards.place, shards.mesh).apply(lambda x: x)
+    return Diffusion(Shards(parts.means, shards.place, shards.mesh), *by_node)
 
 
 def _of_segments(
@@ -64,9 +73,11 @@ def _of_segments(
         xp.bincount(runs.rows, x.sum(axis=1, dtype=dtype), count, **length).astype(dtype)
         for x in (runs.values, runs.values > 0)
     )
-    runs = runs._replace(values=runs.values / xp.where(total > 0, total, 1)[runs.rows, None])
+    total = xp.where(total > 0, total, 1)
+    runs = runs._replace(values=runs.values / total[runs.rows, None])
+    itself = values[segments.starts[1:] - 1] / total  # A node is its neighbourhood's last member.
     means = SparseMatrix.plain(runs, (count, num_nodes))
-    return Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None])
+    return Diffusion(means, xp.sqrt(xp.maximum(size, 1))[:, None], itself[:, None])
 
 
 def neighbor_means(
@@ -86,35 +97,40 @@ def propagate(means: SparseMatrix | Shards[SparseMatrix], known: Array, missing:
     `missing` is 1 in a hole, where `known` is 0; or it is `[nodes, 1]`, each node's share of holes.
     """
 
-    def step(loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        x, steps, _ = loop
+    def step(given: tuple, loop: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        (means, known, missing), (x, steps, _) = given, loop
         following = known + missing * (means @ x)
         change = jnp.sum((following - x) ** 2)
         return following, steps + 1, change > _FILL_TOLERANCE**2 * jnp.sum(following**2)
 
+    def unfinished(_: tuple, loop: tuple[Array, Array, Array]) -> Array:
+        return loop[2] & (loop[1] < _FILL_STEPS)
+
     start = known, jnp.int32(0), jnp.bool_(True)
-    return lax.while_loop(lambda loop: loop[2] & (loop[1] < _FILL_STEPS), step, start)[0]
+    return bounded_while(unfinished, step, _FILL_STEPS, (means, known, missing), start)[0]
 
 
 def running_sums(
-    hop: Callable[[Array], Array],
+    hop: Partial,
     x: Array,
-    depths: tuple[int, ...],
+    depths: tuple[int, ...] | Array,
     finish: Callable[[Array], Array] = lambda x: x,
+    deepest: int | None = None,
 ) -> Array:
     """Averages of `x`, `[nodes, k]`, over more and more hops, as `[depths, nodes, k]`.
 
     With x_i for `x` after i hops, depth t gives `finish((x / 2 + x_1 + ... + x_t) / max(t, 1))`.
-    The depths must ascend. One compiled hop serves them all.
+    The depths must ascend. One compiled hop serves them all. Traced depths need a bound, `deepest`.
     """
-    ends = jnp.asarray(depths)
+    most = int(np.diff(depths, prepend=0).max()) if deepest is None else deepest
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        x = hop(state[0])
-        return x, state[1] + x
+    def step(given: tuple[Partial, Array], state: tuple) -> tuple:
+        done, x, total = state
+        x = given[0](x)
+        return done + 1, x, total + x
 
-    def stretch(state: tuple[Array, Array], span: tuple[Array, Array]) -> tuple[tuple, Array]:
-        state = lax.fori_loop(*span, step, state)
-        return state, finish(state[1] / jnp.maximum(span[1], 1).astype(x.dtype))
+    def stretch(state: tuple, depth: Array) -> tuple[tuple, Array]:
+        state = bounded_while(lambda given, now: now[0] < given[1], step, most, (hop, depth), state)
+        return state, finish(state[2] / jnp.maximum(depth, 1).astype(x.dtype))
 
-    return lax.scan(stretch, (x, x / 2), (jnp.asarray((0, *depths[:-1])), ends))[1]
+    return lax.scan(stretch, (jnp.int32(0), x, x / 2), jnp.asarray(depths, jnp.int32))[1]

@@ -86,7 +86,8 @@ class Runs(NamedTuple):
             last = xp.minimum((piece + 1) * _PIECE, total) - 1
             whole = (rows[piece * _PIECE] == rows[last]) & filled[last, 0]
             pieces = xp.where(whole, count + piece, rows).astype(np.int32), rows[::_PIECE]
-        return cls(rows, columns.astype(np.int32), values * filled, pieces)
+        values = namespace(values, filled).where(filled, values, 0)
+        return cls(rows, columns.astype(np.int32), values, pieces)
 
     def transposed(self) -> "Runs":
         """The transpose, in runs of one entry, which need no sorting."""

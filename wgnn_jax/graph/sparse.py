@@ -1,6 +1,7 @@
 """A sparse matrix for compiled programs. A product's memory follows its rows, not its entries."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias, Union
 
 import jax
@@ -85,6 +86,15 @@ class SparseMatrix:
 
     def __matmul__(self, x: Array) -> Array:
         return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), x)
+
+    def mapped(self, function: Callable[[AnyArray, AnyArray], AnyArray]) -> "SparseMatrix":
+        """With `function(values, their columns)` for the stored values. It must keep zeros."""
+        entries, by_column = self.entries, self.by_column
+        entries = entries._replace(values=function(entries.values, entries.columns))
+        if by_column is not None:
+            columns = by_column.rows[:, None]
+            by_column = by_column._replace(values=function(by_column.values, columns))
+        return SparseMatrix(entries, self.left, self.right, by_column)
 
     def without(self, rows: Array) -> "SparseMatrix":
         """The matrix with zeros in the rows that the booleans `rows` mark."""

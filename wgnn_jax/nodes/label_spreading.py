@@ -1,41 +1,42 @@
-"""Spreading known labels, and predicted probabilities, along the graph's edges."""
+"""Spreading known targets, and predictions, along the graph's edges."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from wgnn_jax.embedding.depths import unit_rows
 from wgnn_jax.graph.means import Diffusion, running_sums
+from wgnn_jax.nodes.targets import Targets
 
-# In hops. The deepest is for graphs with so few labels that most nodes are far from all of them.
-_DEPTHS = (0, 2, 10, 40)
+# In hops. The first are for graphs on which most nodes are far from every label. The second are
+# for those with this many labels, and this share of their nodes labelled, or more.
+FAR, _NEAR = (0, 2, 10, 40), (0, 1, 3, 10)
+_DENSE_COUNT, _DENSE_SHARE = 1000, 0.04
 # At depth 0 a node has only its own label, so `scores` leaves that depth out.
-SCORES = len(_DEPTHS) - 1
+SCORES = len(FAR) - 1
 
 
-def scores(walk: Diffusion, known: ArrayLike) -> Array:
-    """`[SCORES, nodes, classes]`: the one-hot rows of `known`, spread to each depth."""
-    return _as_evidence(_spread(walk, known))
-
-
-def smoothings(walk: Diffusion, probabilities: ArrayLike) -> Array:
-    """`[depths, nodes, classes]`: log probabilities, as they are and averaged to each depth."""
-    return _as_log_shares(_spread(walk, probabilities))
-
-
-# The three are compiled apart, so that both functions above share the large one.
-@jax.jit
-def _spread(walk: Diffusion, x: Array) -> Array:
-    return walk.root[None] * running_sums(walk.means.__matmul__, x / walk.root, _DEPTHS)
+def choose_depths(training: Targets) -> Array:
+    dense = training.shown.sum() >= max(_DENSE_COUNT, _DENSE_SHARE * len(training.shown))
+    return jnp.where(dense, jnp.array(_NEAR, jnp.int32), jnp.array(FAR, jnp.int32))
 
 
 @jax.jit
-def _as_evidence(spread: Array) -> Array:
-    """Rows are divided by the root of their length, so a distant label still counts for less."""
-    return unit_rows(spread[1:], 0.5)
+def spread(walk: Diffusion, targets: Targets, depths: Array) -> Array:
+    """`[depths, nodes, any]`: the targets' sums at each depth. A number's has its weight last."""
+    x = jnp.hstack([targets.values, targets.shown]) if targets.numerical else targets.values
+    depths = jnp.where(targets.shown.any(), depths, 0)
+    return walk.root[None] * running_sums(walk.hop, x / walk.root, depths, deepest=FAR[-1])
 
 
-@jax.jit
-def _as_log_shares(spread: Array) -> Array:
-    return jnp.log(spread / spread.sum(axis=2, keepdims=True) + 1e-3)
+@jax.jit(static_argnames="numerical")
+def scores(sums: Array, numerical: bool) -> Array:
+    """`[SCORES, nodes, outputs]`, from known targets' `spread`. A distant one counts for less."""
+    return sums[1:, :, :1] / (sums[1:, :, 1:] + 0.01) if numerical else unit_rows(sums[1:], 0.5)
+
+
+def smoothings(sums: Array, numerical: bool) -> Array:
+    """`[depths, nodes, outputs]`, from predictions' `spread`: numbers, or log probabilities."""
+    if numerical:
+        return sums[..., :1] / sums[..., 1:]
+    return jnp.log(sums / sums.sum(axis=2, keepdims=True) + 1e-3)

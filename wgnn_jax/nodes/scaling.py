@@ -3,9 +3,11 @@
 import dataclasses
 from typing import NamedTuple
 
-import numpy as np
+import jax.numpy as jnp
+from jax import Array, lax
 
-from wgnn_jax.nodes.attributes import Attributes
+from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.nodes.cells import Cells
 
 
 class ColumnScaler(NamedTuple):
@@ -14,40 +16,70 @@ class ColumnScaler(NamedTuple):
     The spread is the geometric mean of the distances from the median that are not zero.
     """
 
-    median: np.ndarray
-    spread: np.ndarray
+    median: Array
+    spread: Array
+    mean: Array  # of the scaled cells
 
     @classmethod
-    def fit(cls, attributes: Attributes) -> "ColumnScaler":
-        median, spread = np.zeros((2, attributes.values.shape[1]))
-        for block in attributes.blocks():
-            (columns, entries, zeros), middle = block, median[block.columns]
-            sizes = np.diff(entries.indptr)
-            for j in np.flatnonzero((sizes >= zeros) & (sizes > 0)):
-                cells = entries.data[entries.indptr[j] : entries.indptr[j + 1]]
-                middle[j] = np.median(np.concatenate([cells, np.zeros(zeros[j])]))
-            logs, count = (block.totals(function, middle) for function in (_log, np.sign))
-            spread[columns] = np.exp(logs / np.maximum(count, 1))
-        return cls(median, spread)
+    def fit(cls, cells: Cells) -> "ColumnScaler":
+        counts = cells.totals(lambda x: x == x)
+        median = _medians(cells, counts)
+        logs = cells.totals(lambda x, m: jnp.log(jnp.where(x == m, 1, jnp.abs(x - m))), median)
+        spread = jnp.exp(_divided(logs, cells.totals(jnp.not_equal, median)))
+        return cls(median, spread, _divided(cells.totals(_scaled, median, spread), counts))
 
-    def transform(self, attributes: Attributes) -> Attributes:
-        """The scaled attributes, shifted so that zero stays zero and sparse ones stay sparse."""
-        x, origin = attributes.values, np.arcsinh(-self.median / self.spread)
+    def transform(self, cells: Cells) -> Array | SparseMatrix:
+        """The scaled cells less their means, with zero in the holes."""
+        if not isinstance(cells.values, SparseMatrix):
+            holes = jnp.isnan(cells.values)
+            scaled = _scaled(jnp.where(holes, 0, cells.values), self.median[None], self.spread[None])
+            return jnp.where(holes, 0, scaled - self.mean[None])
+        # What zero becomes is the same down a column, so it goes in the matrix's low-rank term.
+        of_zero = _scaled(0 * self.median, self.median, self.spread)
 
-        def scaled(cells: np.ndarray, j: np.ndarray) -> np.ndarray:
-            return np.arcsinh((cells - self.median[j]) / self.spread[j]) - origin[j]
+        def shifted(x: Array, j: Array) -> Array:
+            holes, j = jnp.isnan(x), jnp.broadcast_to(j, x.shape)
+            scaled = _scaled(jnp.where(holes, 0, x), self.median[j], self.spread[j])
+            return jnp.where(x == 0, 0, jnp.where(holes, self.mean[j], scaled) - of_zero[j])
 
-        if not isinstance(x, np.ndarray):
-            values = x.astype(np.float32)
-            values.data[:] = scaled(x.data, x.indices)
-        else:
-            values, rows = x.astype(np.float32, order="C"), max(1, 2**18 // x.shape[1])
-            for start in range(0, len(x), rows):
-                part = x[start : start + rows]
-                i, j = np.divmod(np.flatnonzero(np.abs(part) > 0), x.shape[1])
-                values[start + i, j] = scaled(part[i, j], j)
-        return dataclasses.replace(attributes, values=values)
+        left = (~jnp.asarray(cells.blank)[:, None]).astype(of_zero.dtype)
+        right = (of_zero - self.mean)[:, None]
+        return dataclasses.replace(cells.values.mapped(shifted), left=left, right=right)
 
 
-def _log(x: np.ndarray) -> np.ndarray:
-    return np.log(np.where(x > 0, x, 1))
+def _scaled(x: Array, median: Array, spread: Array) -> Array:
+    # The cap keeps the square finite. Written out, asinh is several times as fast as XLA's own.
+    z = (x - median) / spread
+    sign = jnp.where(z < 0, -1, 1).astype(z.dtype)
+    size = jnp.minimum(sign * z, 1e18)
+    return sign * jnp.log(size + jnp.sqrt(size * size + 1))
+
+
+def _divided(totals: Array, counts: Array) -> Array:
+    return totals / jnp.maximum(counts, 1).astype(totals.dtype)
+
+
+def _medians(cells: Cells, counts: Array) -> Array:
+    """By bisection on the floats' bits, since a sort is slow on a CPU, and dense.
+
+    A column whose median is zero takes no step.
+    """
+    dtype, rank = cells.values.dtype, (counts + 1) // 2
+    bits = jnp.dtype(f"int{8 * dtype.itemsize}")
+
+    def number(key: Array) -> Array:
+        return jnp.sign(key).astype(dtype) * lax.bitcast_convert_type(jnp.abs(key), dtype)
+
+    def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = low + (high - low) // 2
+        enough = cells.totals(jnp.less_equal, number(middle)) >= rank
+        return jnp.where(enough, low, middle + 1), jnp.where(enough, middle, high)
+
+    largest = jnp.finfo(dtype).max.view(bits)
+    negative = (cells.totals(lambda x: x < 0) >= rank) & (counts > 0)
+    positive = cells.totals(lambda x: x <= 0) < rank
+    bounds = -largest * negative.astype(bits), largest * positive.astype(bits)
+    lower = number(lax.while_loop(lambda ends: jnp.any(ends[0] < ends[1]), halve, bounds)[1])
+    tied = (cells.totals(jnp.less_equal, lower) > counts // 2) | (counts == 0)
+    return jnp.where(tied, lower, (lower + cells.least_above(lower)) / 2)

@@ -1,108 +1,180 @@
 """Stacking: blend the base models' scores, smooth the result along the graph, and blend again.
 
-Both blends are weighed on labels that the base models have not seen.
+Both blends are weighed on targets that the base models have not seen.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from wgnn_jax.graph.means import Diffusion
-from wgnn_jax.learning.blending import ClassBlend, fit_class_blend
-from wgnn_jax.learning.holdout import Fold, enough_folds, folds_of
-from wgnn_jax.nodes import label_spreading
-from wgnn_jax.nodes.base_models import Scored
-from wgnn_jax.nodes.labels import Labels
+from wgnn_jax.arrays import Tree, is_traced
+from wgnn_jax.nodes import base_models, label_spreading
+from wgnn_jax.nodes.base_models import Seen
+from wgnn_jax.nodes.blend import Blend, fit_blend
+from wgnn_jax.nodes.targets import Folds, Targets
 
 # How hard each blend's weights are pulled towards each other. The first has more, and more alike.
 _MODEL_EVENNESS = 0.1
 _SMOOTHING_EVENNESS = 0.03
-# The weights are few, so more held-out labels than this in a fold would only cost time.
-_MOST_HELD = 10_000
+# The weights are few, so more held-out targets than this would only cost time.
+_MOST_HELD = 4096
+# Up to this many nodes × outputs, each fold's scores are kept. Beyond it they are computed twice.
+_REMEMBERED_CELLS = 2**20
 
 
 class Blends(NamedTuple):
-    of_models: ClassBlend
-    of_smoothings: ClassBlend
+    of_models: Blend
+    of_smoothings: Blend
 
 
 class Stack(NamedTuple):
     with_labels: Blends
-    without_labels: Blends | None  # for graphs on which no label is known; only a final fit has it
+    without_labels: Blends  # for graphs on which no target is known
+
+
+class Member(NamedTuple):
+    """One fit of the base models. The final one holds out only the validation labels."""
+
+    fold: Array | int
+    models: base_models.BaseModels
+
+
+class Stacked(NamedTuple):
+    stacks: list[Stack]  # one for each member
+    held_out: Array  # [room, outputs]: for each row, the prediction of the member that held it out
+    curves: tuple[Array, Array]  # of the final member's two blends
+
+
+def each(function: Callable[..., Tree], traced: bool, *columns: Sequence) -> list[Tree]:
+    """`map`: a compiled loop when tracing, and otherwise calls that share their programs."""
+    if not traced or len(columns[0]) < 2:
+        return list(map(function, *columns))
+    stacked = [jax.tree.map(lambda *x: jnp.stack(x), *column) for column in columns]
+    results = jax.lax.map(lambda items: function(*items), stacked)
+    return [jax.tree.map(lambda x, i=i: x[i], results) for i in range(len(columns[0]))]
 
 
 def fit_stack(
-    scored_by: Callable[[np.ndarray], Scored],
-    walk: Diffusion,
-    labels: Labels,
-    folds: list[Fold],
-    seed: int,
-    kept: np.ndarray,
-) -> tuple[tuple[Stack, np.ndarray], np.ndarray]:
-    """The stack for the `kept` training nodes with its fit's losses, and its probabilities.
+    seen: Seen, folds: Folds, members: list[Member], validated: bool, many: Array
+) -> Stacked:
+    """Weigh the `members`, of which the final one is last, on the targets that they held out.
 
-    `folds` are those of all the training nodes. The scores of every fold of a large graph would
-    not fit in memory, so `scored_by` is asked for them a second time, the latest first.
+    If the caller `validated`, only the validation labels weigh. Otherwise the folds do, and each
+    fold's own blends are weighed on the others.
     """
-    folds = _judging_folds(labels, kept, folds, seed)
-    classes = np.concatenate([labels.codes[fold.held] for fold in folds])
-    # Each blend is fitted for a graph with labels, and in the final fit also for one without.
-    cases = (False, True) if len(kept) == len(labels.training) else (True,)
-    first, second, losses = {}, {}, {}
+    traced, (*others, final) = is_traced(seen, folds), members
+    judging = [final] if validated else others
+    roomy = len(seen.features.factors) * len(final.models.prior) <= _REMEMBERED_CELLS
 
-    held = np.concatenate([scored_by(fold.kept).scores[:, fold.held] for fold in folds], axis=1)
-    for labelled in cases:
-        scores = held if labelled else held[: -label_spreading.SCORES]
-        first[labelled], losses[labelled] = fit_class_blend(scores, classes, _MODEL_EVENNESS)
+    def fit_blends(judging: list[Member], labelled: bool, apart: list[Member]) -> tuple:
+        """Blends for each of `apart`, weighed on what the `judging` members held out."""
+        ids = [member.fold for member in judging]
 
-    def smoothed(nodes: np.ndarray, labelled: bool) -> np.ndarray:
-        _, known, scores = scored_by(nodes)
-        return _smoothed(first[labelled], scores, walk, known if labelled else None)
+        def weigh(scores: list[Array], usable: Array, evenness: float) -> tuple[tuple, tuple]:
+            merged = _merged(scores, ids, folds, _MOST_HELD)
 
-    parts: dict[bool, list[np.ndarray]] = {labelled: [] for labelled in cases}
-    of_kept = None  # With validation labels, the one fold trains on `kept` and so gives this too.
-    for fold in reversed(folds):
-        for labelled in cases:
-            smoothings = smoothed(fold.kept, labelled)
-            parts[labelled].insert(0, smoothings[:, fold.held])
-            if labelled and np.array_equal(fold.kept, kept):
-                of_kept = smoothings
-    for labelled in cases:
-        held = np.concatenate(parts[labelled], axis=1)
-        second[labelled], more = fit_class_blend(held, classes, _SMOOTHING_EVENNESS)
-        losses[labelled] = np.concatenate([losses[labelled], more])
+            def without(fold: Array) -> tuple[Blend, Array]:
+                return fit_blend(merged, _judges(folds, ids, fold, validated), usable, evenness)
 
-    blends = {labelled: Blends(first[labelled], second[labelled]) for labelled in cases}
-    probabilities = second[True](smoothed(kept, True) if of_kept is None else of_kept)
-    return (Stack(blends[True], blends.get(False)), losses[True]), probabilities
+            return tuple(zip(*each(without, traced, [m.fold for m in apart]), strict=True))
+
+        def first(member: Member) -> tuple[Array, Array, list[Array] | None]:
+            scores = base_models.scores(member.models, seen, shown(member, labelled))
+            return *_judged(scores, folds, many, labelled), scores if roomy else None
+
+        at_rows, usable, scores = zip(*each(first, traced, judging), strict=True)
+        of_models, curves = weigh(list(at_rows), usable[0], _MODEL_EVENNESS)
+        own = (of_models * len(judging))[: len(judging)]
+        smoothings = each(partial(smoothed, labelled), traced, judging, own, scores)
+        of_smoothings, more = weigh(smoothings, np.ones(len(seen.depths), bool), _SMOOTHING_EVENNESS)
+        return list(map(Blends, of_models, of_smoothings)), smoothings, (curves[-1], more[-1])
+
+    def shown(member: Member, labelled: bool) -> Targets:
+        return base_models.hold_out(folds, member.fold, seen.features, labelled)[1]
+
+    def smoothed(labelled: bool, member: Member, blend: Blend, scores: list | None = None) -> Array:
+        targets = shown(member, labelled)
+        scores = scores or base_models.scores(member.models, seen, targets)
+        return _smoothings_at(_spread(blend, seen, scores, targets), folds)
+
+    blends, smoothings, curves = fit_blends(judging, True, [final] if validated else members)
+    if validated:
+        blends *= len(members)
+        of_models = [blends[0].of_models] * len(others)
+        smoothings = each(partial(smoothed, True), traced, others, of_models) + smoothings
+    # On a large graph, two folds are enough for the rarer case.
+    unaided = fit_blends(judging if roomy else judging[:2], False, [final])[0][0]
+    ids = [member.fold for member in members[: len(smoothings)]]
+    held_out = _held_out(blends[: len(ids)], smoothings, ids, folds)
+    return Stacked([Stack(aided, unaided) for aided in blends], held_out, curves)
 
 
-def predict(
-    stack: Stack, scores: np.ndarray, walk: Diffusion, known: np.ndarray | None
-) -> np.ndarray:
-    """Probabilities `[nodes, classes]`, from the base models' `scores`."""
-    blends = stack.without_labels if known is None else stack.with_labels
-    assert blends is not None
-    return blends.of_smoothings(_smoothed(blends.of_models, scores, walk, known))
+def predict(stack: Stack, seen: Seen, scores: list[Array], targets: Targets) -> Array:
+    """`[nodes, outputs]`, from the base models' `scores`."""
+    blends = _choose(stack, targets)
+    return _finish(blends.of_smoothings, _spread(blends.of_models, seen, scores, targets), targets)
 
 
-def _judging_folds(labels: Labels, kept: np.ndarray, folds: list[Fold], seed: int) -> list[Fold]:
-    """The folds on whose held-out labels the blends are weighed."""
-    if labels.validation is None:
-        folds = enough_folds(folds_of(kept, (fold.held for fold in folds), labels.codes))
-    else:
-        folds = [Fold(kept, labels.validation[labels.codes[labels.validation] >= 0])]
-    rng = np.random.default_rng(seed)
-    folds = [Fold(nodes, rng.permutation(held)[:_MOST_HELD]) for nodes, held in folds if held.size]
+def _spread(of_models: Blend, seen: Seen, scores: list[Array], targets: Targets) -> Array:
+    everywhere = _known_or_predicted(of_models, scores, targets)
+    return label_spreading.spread(seen.features.walk, everywhere, seen.depths)
+
+
+@jax.jit
+def _choose(stack: Stack, targets: Targets) -> Blends:
+    return jax.tree.map(lambda a, b: jnp.where(targets.shown.any(), a, b), *stack)
+
+
+@jax.jit
+def _known_or_predicted(of_models: Blend, scores: list[Array], targets: Targets) -> Targets:
+    predicted = targets.predictions(of_models(jnp.concatenate(scores)))
+    values = jnp.where(targets.shown > 0, targets.values, predicted)
+    return Targets(values, jnp.ones_like(targets.shown), targets.numerical)
+
+
+@jax.jit
+def _finish(of_smoothings: Blend, sums: Array, targets: Targets) -> Array:
+    return targets.predictions(of_smoothings(label_spreading.smoothings(sums, targets.numerical)))
+
+
+@jax.jit
+def _judged(scores: list[Array], folds: Folds, many: Array, labelled: bool) -> tuple[Array, Array]:
+    """The scores of the rows that weigh the blends, and which models are usable."""
+    at_rows = jnp.concatenate([part[:, folds.rows[:_MOST_HELD]] for part in scores])
+    return at_rows, base_models.usable(scores, many, labelled)
+
+
+@jax.jit
+def _smoothings_at(sums: Array, folds: Folds) -> Array:
+    return label_spreading.smoothings(sums[:, folds.rows], folds.targets.numerical)
+
+
+@jax.jit(static_argnames="most")
+def _merged(by_member: list[Array], ids: list[Array], folds: Folds, most: int) -> Array:
+    """The first rows of arrays `[any, rows, outputs]`, each from the member that held it out."""
+    merged = by_member[0][:, :most]
+    for fold, part in zip(ids[1:], by_member[1:], strict=True):
+        merged = jnp.where((folds.fold[:most] == fold)[None, :, None], part[:, :most], merged)
+    return merged
+
+
+@jax.jit
+def _judges(folds: Folds, ids: list[Array], apart: Array, validated: bool) -> Targets:
+    """The targets that the members `ids` held out, but for the fold that is set `apart`."""
+    fold, targets = folds.fold[:_MOST_HELD], folds.targets.at(slice(_MOST_HELD))
+    held = (fold[None] == jnp.stack(ids)[:, None]).any(axis=0) & (validated | (fold != apart))
     # With no label to spare, the base models are weighed on the labels that they were fitted to.
-    return folds or [Fold(kept, kept)]
+    return targets.only(held | ~held.any())
 
 
-def _smoothed(
-    of_models: ClassBlend, scores: np.ndarray, walk: Diffusion, known: np.ndarray | None
-) -> np.ndarray:
-    probabilities = of_models(scores[: len(of_models.weights)])
-    if known is not None:
-        probabilities = np.where(known.any(axis=1, keepdims=True), known, probabilities)
-    return np.asarray(label_spreading.smoothings(walk, probabilities))
+@jax.jit
+def _held_out(
+    blends: list[Blends], smoothings: list[Array], ids: list[Array], folds: Folds
+) -> Array:
+    outputs = [own.of_smoothings(x)[None] for own, x in zip(blends, smoothings, strict=True)]
+    return folds.targets.predictions(_merged(outputs, ids, folds, len(folds.rows))[0])

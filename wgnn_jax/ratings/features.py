@@ -5,6 +5,7 @@ The features come from who rated what, never from the ratings, which would then 
 
 import dataclasses
 
+import jax
 import jraph
 import numpy as np
 from jax import Array
@@ -41,7 +42,7 @@ def prior_of(
     blocks = [np.ones((len(own), 1)), activity, own]
     if len(graph.senders):
         walk = diffusion(graph, len(own))
-        blocks += list(wasserstein_features(walk, own, s, hops))
+        blocks += list(np.asarray(wasserstein_features(walk, own, s, hops)))
         neighbours = _means_of_others(walk.means, counts / (counts + _HALF_WEIGHT_RATINGS))
     features, groups = _orthogonal(blocks, rated)
     features[~rated, 1:] = 0  # A row with no ratings is typical, not extreme.
@@ -50,10 +51,11 @@ def prior_of(
     return Prior._make((features.astype(s.dtype), groups.astype(s.dtype), neighbours))
 
 
-def wasserstein_features(walk: Diffusion, u: np.ndarray, s: np.ndarray, hops: int) -> np.ndarray:
+@jax.jit(static_argnames="hops")
+def wasserstein_features(walk: Diffusion, u: Array, s: Array, hops: int) -> Array:
     """`[depths, rows, k]`: the factors `u` after one barycenter hop, and after all the `hops`."""
     hop = one_step_hop(walk, scaled_cost(s, 1, False, _EPSILON), _EPSILON)
-    return np.asarray(at_depths(hop, u, tuple(sorted({1, hops}))))
+    return at_depths(hop, u, tuple(sorted({1, hops})))
 
 
 def _means_of_others(means: SparseMatrix, weight: np.ndarray) -> SparseMatrix:

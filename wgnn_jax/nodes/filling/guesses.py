@@ -38,7 +38,7 @@ def guesses(walk: Diffusion, cells: Array, factors: Factors, vt: Array) -> Array
     means, low = walk.means, jnp.nan_to_num(jnp.nanmin(cells, axis=0, keepdims=True))
     holes = jnp.isnan(cells).astype(cells.dtype)
     known, width = jnp.nan_to_num(cells), cells.shape[1]
-    near = running_sums(means.__matmul__, jnp.hstack([known, 1 - holes]), (1, 4))
+    near = running_sums(walk.hop, jnp.hstack([known, 1 - holes]), (1, 4))
     near = near[..., :width] / (near[..., width:] + 0.1)
     # At a hole, s² / (s² + c) gives the regression on the other columns, up to a column's scale.
     power = factors.s**2

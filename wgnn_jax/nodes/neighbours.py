@@ -1,0 +1,58 @@
+"""Means over a node's neighbours and over their neighbours, with the node itself left out."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from wgnn_jax.graph.means import Diffusion
+from wgnn_jax.graph.shards import Shards
+from wgnn_jax.graph.sparse import SparseMatrix
+
+
+def from_others(walk: Diffusion, x: Array) -> Array:
+    """P x, where P is the walk's matrix without its diagonal. Its rows sum to less than 1."""
+    return walk.means @ x - walk.itself * x
+
+
+def to_others(walk: Diffusion, x: Array) -> Array:
+    """Pᵀ x: each node sends its row back along its incoming edges."""
+    return jax.vjp(lambda x: from_others(walk, x), x)[1](x)[0]
+
+
+def nearby_means(walk: Diffusion, x: Array, seen: Array) -> tuple[Array, Array]:
+    """Means of the observed cells one hop away and two, shrunk towards zero where those are few.
+
+    `x` is centred, with zero in the holes. `seen` is 1 for each observed cell, or `[nodes, 1]`.
+    """
+
+    def hop(sums: Array, _: None) -> tuple[Array, Array]:
+        sums = from_others(walk, sums)
+        return sums, sums[:, : x.shape[1]] / (sums[:, x.shape[1] :] + 0.25 / walk.root**2)
+
+    first, second = jax.lax.scan(hop, jnp.hstack([x, seen]), length=2)[1]
+    return first, second
+
+
+class TwoHops(NamedTuple):
+    """The walk P Q Pᵀ, from a node to those that share a neighbour with it. Q is diagonal."""
+
+    through: Array  # [nodes, 1]: Q, which makes each neighbour's total a mean
+    echo: Array  # [nodes, 1]: the walk's diagonal, which is what comes back to a node
+
+    @classmethod
+    def of(cls, walk: Diffusion) -> "TwoHops":
+        through = 1 / (to_others(walk, jnp.ones_like(walk.root)) + 1 / walk.root**2)
+        return cls(through, _squared(walk.means) @ through - walk.itself**2 * through)
+
+    def __call__(self, walk: Diffusion, x: Array) -> Array:
+        """The walk applied to `x`, less the echo. So no row of the result depends on its own."""
+        return from_others(walk, self.through * to_others(walk, x)) - self.echo * x
+
+
+def _squared(means: SparseMatrix | Shards[SparseMatrix]) -> SparseMatrix | Shards:
+    if isinstance(means, Shards):
+        return dataclasses.replace(means, parts=_squared(means.parts))
+    return means.mapped(lambda values, _: values**2)
