@@ -32,7 +32,10 @@ def boosted_trees(problem: Problem, seed: int) -> np.ndarray:
     inputs = np.hstack([x, means(x), degree, by_fold[np.arange(len(y)), :, fold]])
 
     settings = _TREES | {"objective": "l2" if problem.numerical else "binary", "seed": seed}
-    data, stop = lightgbm.Dataset(inputs[known], y[known]), lightgbm.early_stopping(50, verbose=False)
+    data, stop = (
+        lightgbm.Dataset(inputs[known], y[known]),
+        lightgbm.early_stopping(50, verbose=False),
+    )
     curves = lightgbm.cv(settings, data, 2000, stratified=False, seed=seed, callbacks=[stop])
     return lightgbm.train(settings, data, len(next(iter(curves.values())))).predict(inputs)
 

@@ -1,12 +1,12 @@
 """The Wasserstein layers of the default preset: factors seen at several depths of barycenters."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.tree_util import Partial
 
 from wgnn_jax.arrays import matmul, namespace, nonzero
 from wgnn_jax.embedding.layers import Hop
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion, running_sums
 from wgnn_jax.transport.first_step import first_step
 
@@ -20,7 +20,7 @@ def scaled_cost(s: Array, extra_bins: int, squared: bool, epsilon: float) -> Arr
     """
     points = (s / nonzero(s[0])) ** (2 if squared else 1)
     gaps, count = points - jnp.append(points[1:], 0), jnp.maximum(jnp.sum(s > 0), 1)
-    ascending = jnp.sort(jnp.where(jnp.arange(len(s)) < count, gaps, jnp.inf))
+    ascending = lax.sort(jnp.where(jnp.arange(len(s)) < count, gaps, jnp.inf), is_stable=False)
     median = (ascending[(count - 1) // 2] + ascending[count // 2]) / 2
     points = jnp.pad(points / nonzero(jnp.where(median > 0, median, gaps.max())), (0, extra_bins))
     beyond = jnp.arange(1, len(points) + 1) - count
@@ -39,7 +39,7 @@ def unit_rows(x: Array, power: float = 1.0) -> Array:
     return x / xp.sqrt(xp.where(squared > 0, squared, 1)) ** power
 
 
-@jax.jit(static_argnames="depths")
+@quick_jit("depths")
 def at_depths(hop: Hop, u: Array, depths: tuple[int, ...]) -> Array:
     """`[depths, nodes, k]`, rows of unit length, from the factors `u`, whose entries are below 2.
 

@@ -4,10 +4,10 @@ It finds classes that friends of friends share though friends do not. Its weight
 so it is solved afresh on each graph, from the targets that are known there.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.loops import bounded_while
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.nodes.neighbours import from_others, to_others
@@ -18,7 +18,7 @@ _PENALTY = 2.0  # For rows of unit length.
 _MOST_STEPS, _TOLERANCE = 20, 0.03
 
 
-@jax.jit
+@quick_jit()
 def scores(walk: Diffusion, targets: Targets, prior: Array) -> Array:
     """`[1, nodes, outputs]`: the regression's estimate of the targets less their `prior`."""
 

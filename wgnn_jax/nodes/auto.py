@@ -6,11 +6,9 @@ progress. Under `jit` they all become one program.
 
 import dataclasses
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
@@ -21,6 +19,7 @@ from wgnn_jax.embedding.depths import at_depths, one_step_hop, scaled_cost
 from wgnn_jax.embedding.layers import barycenter_hop
 from wgnn_jax.embedding.pullback import Embedding
 from wgnn_jax.embedding.svd import truncated_svd
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion, diffusion
 from wgnn_jax.graph.segments import Graph, mesh_of
 from wgnn_jax.graph.sparse import Sparse
@@ -195,31 +194,33 @@ def fit_folds(
     progress: Progress = ignore,
 ) -> Fitted:
     """`fit`, with all that it finds. Without `estimate`, it fits only the folds that it needs."""
-    nodes, (svd_key, fold_key, *fold_keys) = cells.shape[0], _keys(key)
+    nodes = cells.shape[0]
     known = _as_known("known", known, nodes)
     validation = None if validation is None else _as_known("validation", validation, nodes, known)
     classes = known.shape[1] if known.ndim == 2 else None
 
     # 1 to 3. Scale, factorise and fill, and take the Wasserstein layers.
-    embedder, features = _fit_embedder(settings, svd_key, graph, cells, edge_weights, progress)
+    embedder, features = _fit_embedder(settings, key, graph, cells, edge_weights, progress)
 
     # 4. With many labels, set each node apart from its neighbours. If the labels can't be counted
     # here, the models that need many are built anyway, and get no weight if there are few.
     count, room = _count(known), _room(known, validation)
     many = base_models.has_many_labels(count, nodes, classes, len(embedder.s))
-    scale, folds, depths = _deal(fold_key, known, validation, room)
+    scale, folds, depths = _deal(key, known, validation, room)
     seen = Seen(features, None, depths)
     if is_traced(many) or many:
-        context, standard = context_of(features, embedder.scaler.mean, _narrow(settings, cells), None)
+        context, standard = context_of(
+            features, embedder.scaler.mean, _narrow(settings, cells), None
+        )
         embedder, seen = embedder._replace(context=standard), seen._replace(context=context)
 
     # 5. Fit the base models without each fold, and then on all of them.
-    def fit_member(fold: Array | int, key: Array | None = None) -> stacking.Member:
+    def fit_member(fold: Array | int, with_network: bool = True) -> stacking.Member:
         kept, targets, prior = base_models.hold_out(folds, fold, features, True)
         inputs = base_models.inputs_of(seen, targets, prior)
         models = base_models.fit_ridges(inputs, folds.rows, kept, targets)
-        if key is not None and seen.context is not None:
-            trained = _fit_network(settings, key, inputs, folds.rows, kept, many)
+        if with_network and seen.context is not None:
+            trained = _fit_network(settings, key, fold, inputs, folds.rows, kept, many)
             models = models._replace(networks=(trained,))
         if isinstance(fold, int):
             _report(progress, "Training", fold + 1, FOLDS + 2, models)
@@ -227,9 +228,9 @@ def fit_folds(
 
     progress("Training", 0, FOLDS + 2)
     needed = FOLDS if estimate or validation is None or seen.context is not None else 0
-    members = stacking.each(fit_member, is_traced(seen, folds), range(needed), fold_keys[:needed])
+    members = stacking.each(fit_member, is_traced(seen, folds), range(needed))
     networks = tuple(each for member in members for each in member.models.networks)
-    final = fit_member(VALIDATION).models._replace(networks=networks)
+    final = fit_member(VALIDATION, False).models._replace(networks=networks)
     members.append(stacking.Member(VALIDATION, final))
 
     # 6. Stack and smooth.
@@ -271,7 +272,7 @@ def embed(
     settings: Settings, key: Array, graph: Graph, cells: Cells, progress: Progress = ignore
 ) -> Embedding:
     """Steps 1 to 3 alone."""
-    return as_embedding(*_fit_embedder(settings, _keys(key)[0], graph, cells, None, progress))
+    return as_embedding(*_fit_embedder(settings, key, graph, cells, None, progress))
 
 
 def as_embedding(embedder: Embedder, features: Features) -> Embedding:
@@ -285,7 +286,7 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
     return _mean_depth(features.depths, embedder.vt, rank)
 
 
-@jax.jit(static_argnames="rank")
+@quick_jit("rank")
 def _mean_depth(depths: Array, vt: Array, rank: int) -> Embedding:
     return Embedding(depths[:, :, :rank].mean(axis=0), vt[:rank])
 
@@ -307,13 +308,15 @@ def _fit_embedder(
     return embedder._replace(centre=centre), features
 
 
-@jax.jit(static_argnames=("rank", "mesh"))
+@quick_jit("rank", "mesh")
 def _factorise(key: Array, cells: Cells, rank: int, mesh: Mesh | None) -> Embedder:
     # 1. Scale, then centre, with zero in the holes.
     scaler = ColumnScaler.fit(cells)
     # 2. Factorise...
     own = scaler.transform(cells)
-    return Embedder(scaler, *truncated_svd(own, rank, key, iterations=_SVD_ITERATIONS, mesh=mesh)[1:])
+    return Embedder(
+        scaler, *truncated_svd(own, rank, key, iterations=_SVD_ITERATIONS, mesh=mesh)[1:]
+    )
 
 
 def _features(
@@ -338,7 +341,7 @@ def _features(
     return Features(walk, *parts, at_depths(hop, filled, depths)), centre
 
 
-@jax.jit(static_argnames=("narrow", "along_graph"))
+@quick_jit("narrow", "along_graph")
 def _fill(
     embedder: Embedder, walk: Diffusion, cells: Cells, narrow: bool, along_graph: bool
 ) -> tuple:
@@ -348,7 +351,7 @@ def _fill(
     return own, factors, pattern, *filled
 
 
-@jax.jit(static_argnames=("squared", "epsilon"))
+@quick_jit("squared", "epsilon", optimize=False)
 def _cost(s: Array, squared: bool, epsilon: float) -> Array:
     # Two bins are no factor's: the coverage that `fill_factors` adds, and the softmax's reference.
     return scaled_cost(s, 2, squared, epsilon)
@@ -356,11 +359,6 @@ def _cost(s: Array, squared: bool, epsilon: float) -> Array:
 
 def _narrow(settings: Settings, cells: Cells) -> bool:
     return cells.shape[1] <= settings.rank
-
-
-@jax.jit
-def _keys(key: Array) -> list[Array]:
-    return [key, *jax.random.split(jax.random.fold_in(key, 1), FOLDS + 1)]
 
 
 def _as_known(name: str, known: ArrayLike, nodes: int, like: AnyArray | None = None) -> AnyArray:
@@ -388,21 +386,30 @@ def _room(known: AnyArray, validation: AnyArray | None) -> int:
     return min(len(known), round_up(max(count, 1), max(128, 2 ** count.bit_length() // 16)))
 
 
-@jax.jit(static_argnames="room")
+@quick_jit("room", optimize=False)
 def _deal(
     key: Array, known: Array, validation: Array | None, room: int
 ) -> tuple[Standard | None, Folds, Array]:
     scale = Standard.fit(known[:, None]) if known.ndim == 1 else None
     training = as_targets(known, scale)
-    folds = Folds.deal(key, training, None if validation is None else as_targets(validation, scale), room)
+    folds = Folds.deal(
+        key, training, None if validation is None else as_targets(validation, scale), room
+    )
     return scale, folds, label_spreading.choose_depths(training)
 
 
 def _fit_network(
-    settings: Settings, key: Array, inputs: network.Inputs, rows: Array, kept: Targets, many: Array
+    settings: Settings,
+    key: Array,
+    fold: Array | int,
+    inputs: network.Inputs,
+    rows: Array,
+    kept: Targets,
+    many: Array,
 ) -> network.Network:
     return network.fit(
         key,
+        fold,
         inputs,
         rows,
         kept,

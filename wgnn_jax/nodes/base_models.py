@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from wgnn_jax.arrays import AnyArray
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.nodes import adjacency, label_spreading, network, ridge
 from wgnn_jax.nodes.context import Context, nearby_targets
 from wgnn_jax.nodes.features import Features
@@ -45,7 +45,7 @@ def has_many_labels(count: AnyArray, nodes: int, classes: int | None, factors: i
     return plenty | (count >= max(_LEAST_COUNT, _LARGE_SHARE * nodes))
 
 
-@jax.jit
+@quick_jit(optimize=False)
 def hold_out(
     folds: Folds, fold: Array, features: Features, labelled: bool
 ) -> tuple[Targets, Targets, Array]:
@@ -60,7 +60,7 @@ def inputs_of(seen: Seen, targets: Targets, prior: Array) -> network.Inputs:
     return network.Inputs(features, context, nearby)
 
 
-@jax.jit
+@quick_jit()
 def fit_ridges(inputs: network.Inputs, rows: Array, kept: Targets, targets: Targets) -> BaseModels:
     """All but the networks. `kept` are the `targets` at the `rows`."""
     models = BaseModels(*ridge.fit_on_features(inputs.features, rows, kept), kept.mean())
@@ -93,7 +93,7 @@ def usable(parts: list[Array], many: Array, labelled: Array | bool) -> Array:
     return jnp.concatenate([jnp.full(size, flag) for flag, size in flags])
 
 
-@jax.jit
+@quick_jit()
 def _ridge_scores(models: BaseModels, inputs: network.Inputs) -> Array:
     assert models.on_attributes is not None
     parts = [models.on_attributes.scores(inputs.features.own, len(models.prior))]
@@ -108,6 +108,6 @@ def _context_columns(inputs: network.Inputs) -> Array:
     return jnp.hstack([*inputs.context[:3], 3 * inputs.nearby_targets])
 
 
-@jax.jit
+@quick_jit(optimize=False)
 def _mean(outputs: list[Array]) -> Array:
     return sum(outputs[1:], outputs[0]) / len(outputs)

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from wgnn_jax.arrays import nonzero
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.learning.training import train
 from wgnn_jax.nodes.targets import Targets
 
@@ -36,7 +37,7 @@ class Blend(NamedTuple):
         return cast(Array, WeightedSum().apply({"params": self._asdict()}, scores))
 
 
-@jax.jit
+@quick_jit()
 def fit_blend(
     scores: Array, targets: Targets, usable: Array, evenness: float
 ) -> tuple[Blend, Array]:

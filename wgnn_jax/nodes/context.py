@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.nodes.features import Features, dense
 from wgnn_jax.nodes.neighbours import TwoHops, from_others, nearby_means
@@ -28,7 +28,7 @@ class Context(NamedTuple):
     two_hops: TwoHops
 
 
-@jax.jit(static_argnames="narrow")
+@quick_jit("narrow")
 def context_of(
     features: Features, mean: Array, narrow: bool, scale: Standard | None
 ) -> tuple[Context, Standard]:
@@ -46,7 +46,7 @@ def context_of(
     return Context(*parts, TwoHops.of(walk)), scale
 
 
-@jax.jit
+@quick_jit()
 def nearby_targets(walk: Diffusion, two_hops: TwoHops, targets: Targets, prior: Array) -> Array:
     """`[nodes, any]`: what is known one hop away and two, none of it from the node's own target.
 

@@ -1,10 +1,10 @@
 """Spreading known targets, and predictions, along the graph's edges."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from wgnn_jax.embedding.depths import unit_rows
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion, running_sums
 from wgnn_jax.nodes.targets import Targets
 
@@ -21,7 +21,7 @@ def choose_depths(training: Targets) -> Array:
     return jnp.where(dense, jnp.array(_NEAR, jnp.int32), jnp.array(FAR, jnp.int32))
 
 
-@jax.jit
+@quick_jit()
 def spread(walk: Diffusion, targets: Targets, depths: Array) -> Array:
     """`[depths, nodes, any]`: the targets' sums at each depth. A number's has its weight last."""
     x = jnp.hstack([targets.values, targets.shown]) if targets.numerical else targets.values
@@ -29,7 +29,7 @@ def spread(walk: Diffusion, targets: Targets, depths: Array) -> Array:
     return walk.root[None] * running_sums(walk.hop, x / walk.root, depths, deepest=FAR[-1])
 
 
-@jax.jit(static_argnames="numerical")
+@quick_jit("numerical")
 def scores(sums: Array, numerical: bool) -> Array:
     """`[SCORES, nodes, outputs]`, from known targets' `spread`. A distant one counts for less."""
     return sums[1:, :, :1] / (sums[1:, :, 1:] + 0.01) if numerical else unit_rows(sums[1:], 0.5)

@@ -19,7 +19,9 @@ def from_others(walk: Diffusion, x: Array) -> Array:
 
 def to_others(walk: Diffusion, x: Array) -> Array:
     """Pᵀ x: each node sends its row back along its incoming edges."""
-    return jax.vjp(lambda x: from_others(walk, x), x)[1](x)[0]
+    if isinstance(walk.means, Shards):
+        return jax.vjp(lambda x: from_others(walk, x), x)[1](x)[0]
+    return walk.means.T @ x - walk.itself * x
 
 
 def nearby_means(walk: Diffusion, x: Array, seen: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from flax.typing import VariableDict
 from jax import Array
 
 from wgnn_jax.arrays import nonzero
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.learning.networks import apply_mlp, init_mlp
 from wgnn_jax.learning.training import train
 from wgnn_jax.nodes.context import Context
@@ -51,9 +52,10 @@ class Inputs(NamedTuple):
         return jnp.concatenate(parts, axis=1)
 
 
-@jax.jit(static_argnames=("hidden", "dropout", "learning_rate", "weight_decay", "epochs"))
+@quick_jit("hidden", "dropout", "learning_rate", "weight_decay", "epochs")
 def fit(
     key: Array,
+    fold: Array | int,
     inputs: Inputs,
     rows: Array,
     targets: Targets,
@@ -67,7 +69,7 @@ def fit(
 ) -> Network:
     """Minibatch Adam on a cosine schedule, on the `targets` of `rows`; no step unless `wanted`."""
     assert inputs.nearby_targets is not None
-    init_key, training_key = jax.random.split(key)
+    init_key, training_key = jax.random.split(jax.random.fold_in(key, fold))
     count, usable = targets.shown.sum(), jnp.flatnonzero(targets.shown, size=len(rows))
     steps = jnp.clip(epochs * count // _BATCH, _FEWEST_STEPS, _MOST_STEPS)
     sizes = Network(
@@ -95,7 +97,7 @@ def fit(
     return sizes._replace(weights=trained.params)
 
 
-@jax.jit
+@quick_jit()
 def scores(network: Network, inputs: Inputs) -> Array:
     """`[1, nodes, outputs]`: logits, or numbers."""
     nodes = len(inputs.features.factors)

@@ -9,6 +9,7 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jax.scipy.sparse.linalg import cg
 
 from wgnn_jax.arrays import matmul, nonzero
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.targets import Targets
@@ -50,7 +51,7 @@ def fit_on_features(features: Features, rows: Array, targets: Targets) -> tuple[
     return on_depths, fit(features.pattern[rows], targets, (3 * _PENALTIES[-1],))
 
 
-@jax.jit
+@quick_jit()
 def scores(on_depths: Linear, on_pattern: Linear, features: Features) -> Array:
     """`[models, nodes, outputs]`, from the regressions of `fit_on_features`."""
     by_depth = jax.vmap(Linear.__call__)(on_depths, features.depths)

@@ -32,7 +32,9 @@ class ColumnScaler(NamedTuple):
         """The scaled cells less their means, with zero in the holes."""
         if not isinstance(cells.values, SparseMatrix):
             holes = jnp.isnan(cells.values)
-            scaled = _scaled(jnp.where(holes, 0, cells.values), self.median[None], self.spread[None])
+            scaled = _scaled(
+                jnp.where(holes, 0, cells.values), self.median[None], self.spread[None]
+            )
             return jnp.where(holes, 0, scaled - self.mean[None])
         # What zero becomes is the same down a column, so it goes in the matrix's low-rank term.
         of_zero = _scaled(0 * self.median, self.median, self.spread)

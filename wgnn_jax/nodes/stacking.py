@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from wgnn_jax.arrays import Tree, is_traced
+from wgnn_jax.arrays import Tree, is_traced, padded
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.nodes import base_models, label_spreading
 from wgnn_jax.nodes.base_models import Seen
 from wgnn_jax.nodes.blend import Blend, fit_blend
@@ -76,22 +77,23 @@ def fit_stack(
         ids = [member.fold for member in judging]
 
         def weigh(scores: list[Array], usable: Array, evenness: float) -> tuple[tuple, tuple]:
-            merged = _merged(scores, ids, folds, _MOST_HELD)
-
             def without(fold: Array) -> tuple[Blend, Array]:
-                return fit_blend(merged, _judges(folds, ids, fold, validated), usable, evenness)
+                return fit_blend(*_judged(scores, usable, folds, ids, fold, validated), evenness)
 
             return tuple(zip(*each(without, traced, [m.fold for m in apart]), strict=True))
 
         def first(member: Member) -> tuple[Array, Array, list[Array] | None]:
             scores = base_models.scores(member.models, seen, shown(member, labelled))
-            return *_judged(scores, folds, many, labelled), scores if roomy else None
+            return *_at_judged(scores, folds, many, labelled), scores if roomy else None
 
         at_rows, usable, scores = zip(*each(first, traced, judging), strict=True)
         of_models, curves = weigh(list(at_rows), usable[0], _MODEL_EVENNESS)
         own = (of_models * len(judging))[: len(judging)]
         smoothings = each(partial(smoothed, labelled), traced, judging, own, scores)
-        of_smoothings, more = weigh(smoothings, np.ones(len(seen.depths), bool), _SMOOTHING_EVENNESS)
+        # The smoothings are padded to the number of models, so that both fits share a program.
+        padding = np.arange(len(usable[0])) < len(seen.depths)
+        longer, more = weigh(smoothings, padding, _SMOOTHING_EVENNESS)
+        of_smoothings = [_unpadded(blend, len(seen.depths)) for blend in longer]
         return list(map(Blends, of_models, of_smoothings)), smoothings, (curves[-1], more[-1])
 
     def shown(member: Member, labelled: bool) -> Targets:
@@ -100,7 +102,7 @@ def fit_stack(
     def smoothed(labelled: bool, member: Member, blend: Blend, scores: list | None = None) -> Array:
         targets = shown(member, labelled)
         scores = scores or base_models.scores(member.models, seen, targets)
-        return _smoothings_at(_spread(blend, seen, scores, targets), folds)
+        return _smoothings_at(_spread((blend, blend), seen, scores, targets), folds)
 
     blends, smoothings, curves = fit_blends(judging, True, [final] if validated else members)
     if validated:
@@ -116,65 +118,76 @@ def fit_stack(
 
 def predict(stack: Stack, seen: Seen, scores: list[Array], targets: Targets) -> Array:
     """`[nodes, outputs]`, from the base models' `scores`."""
-    blends = _choose(stack, targets)
-    return _finish(blends.of_smoothings, _spread(blends.of_models, seen, scores, targets), targets)
+    of_models, of_smoothings = zip(*stack, strict=True)
+    return _finish(of_smoothings, _spread(of_models, seen, scores, targets), targets)
 
 
-def _spread(of_models: Blend, seen: Seen, scores: list[Array], targets: Targets) -> Array:
+def _spread(
+    of_models: tuple[Blend, ...], seen: Seen, scores: list[Array], targets: Targets
+) -> Array:
     everywhere = _known_or_predicted(of_models, scores, targets)
     return label_spreading.spread(seen.features.walk, everywhere, seen.depths)
 
 
-@jax.jit
-def _choose(stack: Stack, targets: Targets) -> Blends:
-    return jax.tree.map(lambda a, b: jnp.where(targets.shown.any(), a, b), *stack)
+def _predictions(blends: tuple[Blend, ...], scores: Array, targets: Targets) -> Array:
+    """By the first of two `blends`; or by the second, if no target is known."""
+    blend = jax.tree.map(lambda a, b: jnp.where(targets.shown.any(), a, b), *blends)
+    return targets.predictions(blend(scores))
 
 
-@jax.jit
-def _known_or_predicted(of_models: Blend, scores: list[Array], targets: Targets) -> Targets:
-    predicted = targets.predictions(of_models(jnp.concatenate(scores)))
+@quick_jit()
+def _known_or_predicted(
+    blends: tuple[Blend, ...], scores: list[Array], targets: Targets
+) -> Targets:
+    predicted = _predictions(blends, jnp.concatenate(scores), targets)
     values = jnp.where(targets.shown > 0, targets.values, predicted)
     return Targets(values, jnp.ones_like(targets.shown), targets.numerical)
 
 
-@jax.jit
-def _finish(of_smoothings: Blend, sums: Array, targets: Targets) -> Array:
-    return targets.predictions(of_smoothings(label_spreading.smoothings(sums, targets.numerical)))
+@quick_jit(optimize=False)
+def _finish(blends: tuple[Blend, ...], sums: Array, targets: Targets) -> Array:
+    return _predictions(blends, label_spreading.smoothings(sums, targets.numerical), targets)
 
 
-@jax.jit
-def _judged(scores: list[Array], folds: Folds, many: Array, labelled: bool) -> tuple[Array, Array]:
+@quick_jit(optimize=False)
+def _at_judged(
+    scores: list[Array], folds: Folds, many: Array, labelled: bool
+) -> tuple[Array, Array]:
     """The scores of the rows that weigh the blends, and which models are usable."""
     at_rows = jnp.concatenate([part[:, folds.rows[:_MOST_HELD]] for part in scores])
     return at_rows, base_models.usable(scores, many, labelled)
 
 
-@jax.jit
+@quick_jit(optimize=False)
 def _smoothings_at(sums: Array, folds: Folds) -> Array:
     return label_spreading.smoothings(sums[:, folds.rows], folds.targets.numerical)
 
 
-@jax.jit(static_argnames="most")
-def _merged(by_member: list[Array], ids: list[Array], folds: Folds, most: int) -> Array:
-    """The first rows of arrays `[any, rows, outputs]`, each from the member that held it out."""
-    merged = by_member[0][:, :most]
-    for fold, part in zip(ids[1:], by_member[1:], strict=True):
-        merged = jnp.where((folds.fold[:most] == fold)[None, :, None], part[:, :most], merged)
+def _merged(by_member: list[Array], ids: list[Array], fold: Array) -> Array:
+    """Arrays `[any, rows, outputs]` as one, with each row from the member that held it out."""
+    merged = by_member[0][:, : len(fold)]
+    for held, part in zip(ids[1:], by_member[1:], strict=True):
+        merged = jnp.where((fold == held)[None, :, None], part[:, : len(fold)], merged)
     return merged
 
 
-@jax.jit
-def _judges(folds: Folds, ids: list[Array], apart: Array, validated: bool) -> Targets:
-    """The targets that the members `ids` held out, but for the fold that is set `apart`."""
+@quick_jit(optimize=False)
+def _judged(
+    scores: list[Array], usable: Array, folds: Folds, ids: list, apart: Array, validated: bool
+) -> tuple[Array, Targets, Array]:
+    """For `fit_blend`: what the members `ids` held out, but for the fold that is set `apart`."""
     fold, targets = folds.fold[:_MOST_HELD], folds.targets.at(slice(_MOST_HELD))
     held = (fold[None] == jnp.stack(ids)[:, None]).any(axis=0) & (validated | (fold != apart))
     # With no label to spare, the base models are weighed on the labels that they were fitted to.
-    return targets.only(held | ~held.any())
+    return padded(_merged(scores, ids, fold), len(usable)), targets.only(held | ~held.any()), usable
 
 
-@jax.jit
-def _held_out(
-    blends: list[Blends], smoothings: list[Array], ids: list[Array], folds: Folds
-) -> Array:
+@quick_jit("count", optimize=False)
+def _unpadded(blend: Blend, count: int) -> Blend:
+    return Blend(blend.weights[:count], blend.offsets)
+
+
+@quick_jit(optimize=False)
+def _held_out(blends: list[Blends], smoothings: list[Array], ids: list, folds: Folds) -> Array:
     outputs = [own.of_smoothings(x)[None] for own, x in zip(blends, smoothings, strict=True)]
-    return folds.targets.predictions(_merged(outputs, ids, folds, len(folds.rows))[0])
+    return folds.targets.predictions(_merged(outputs, ids, folds.fold)[0])

@@ -9,6 +9,7 @@ import optax
 from jax import Array
 
 from wgnn_jax.arrays import nonzero
+from wgnn_jax.graph.compiling import quick_jit
 
 FOLDS = 5
 # In place of a fold: the validation labels, which even the final fit doesn't see; and the labels
@@ -59,12 +60,12 @@ class Standard(NamedTuple):
     def __call__(self, x: Array, floor: float = 0.0) -> Array:
         return (x - self.mean[None]) / nonzero(jnp.maximum(self.deviation, floor))[None]
 
-    @jax.jit
+    @quick_jit(optimize=False)
     def undo(self, standard: Array) -> Array:
         return self.mean[None] + standard * self.deviation[None]
 
 
-@jax.jit
+@quick_jit(optimize=False)
 def as_targets(known: Array, scale: Standard | None) -> Targets:
     """From one-hot rows; or, with their `scale`, from `[nodes]` numbers with NaN if unknown."""
     if scale is None:

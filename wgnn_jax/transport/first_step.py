@@ -8,7 +8,9 @@ from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.transport.kernel import Kernel
 
 
-def first_step(means: SparseMatrix | Shards[SparseMatrix], cost: Array, epsilon: float, log_p: Array) -> Array:
+def first_step(
+    means: SparseMatrix | Shards[SparseMatrix], cost: Array, epsilon: float, log_p: Array
+) -> Array:
     """log b after the step of `iteration.py` from v = 1, up to a constant in each row.
 
     From there a member's term is the same in every neighbourhood, so the kernel is applied once a
