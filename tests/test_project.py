@@ -87,8 +87,9 @@ PUBLIC += [getattr(wg.nn, name) for name in wg.nn.__all__]
 def test_every_public_name_has_a_full_docstring(public):
     assert ">>>" in public.__doc__
     if inspect.isfunction(public):
-        assert "Returns:" in public.__doc__
-        arguments = public.__doc__.split("Args:")[1].split("Returns:")[0]
+        gives_nothing = inspect.signature(public).return_annotation is None
+        assert gives_nothing or "Returns:" in public.__doc__
+        arguments = re.split("Returns:|Raises:", public.__doc__.split("Args:")[1])[0]
         words = set(re.findall(r"\w+", arguments))
         assert set(inspect.signature(public).parameters) - words == set()
 

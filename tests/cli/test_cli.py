@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import re
 import subprocess
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from wgnn_jax.cli.flags import Flags, restore
 from wgnn_jax.cli.main import main
 
 IDS = ["=1+1", "@amy", *(f"{i:03}" for i in range(58))]
@@ -176,13 +178,45 @@ def test_impute_along_a_graph_keeps_the_format(wgnn, suffix):
     assert np.mean(filled["team"] == TRUTH) > 0.9
 
 
+def test_a_command_says_how_it_read_its_input(wgnn):
+    command = f"classify {FILES} --label team --output out.csv"
+    assert wgnn(command)[1].splitlines()[:8] == [
+        "Read nodes.csv: text in UTF-8, separated by commas, header in line 1, holes are empty",
+        "  id: user",
+        "  attribute (numbers): 0, 1, 2, 3",
+        "  label (categories): team",
+        "  attribute (categories): size",
+        "Read edges.csv: text in UTF-8, separated by commas, header in line 1",
+        "  source: a",
+        "  target: b",
+    ]
+    nodes = json.loads(wgnn(f"{command} --json")[1])["inputs"]["nodes"]
+    assert (nodes["separator"], nodes["header"], nodes["holes"]) == (",", 1, [""])
+    assert nodes["columns"]["team"] == {"role": "label", "kind": "categories"}
+
+
+def test_predict_remembers_the_flags_that_are_not_given_again():
+    flags = Flags(missing=["-1"], not_missing=["-9"], day_first=None, ignore_case=False)
+    restore(flags, {"missing": ["-9", "-99"], "day_first": False, "ignore_case": True})
+    assert (flags.missing, flags.day_first, flags.ignore_case) == (["-1", "-99"], False, False)
+
+
+def test_a_console_that_lacks_a_character_does_not_stop_a_command(wgnn, tmp_path, monkeypatch):
+    nodes = tmp_path / "nodes.csv"
+    nodes.write_text(nodes.read_text().replace("size", "Δt"), encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(console := io.BytesIO(), "cp1252"))
+    assert wgnn(f"classify {FILES} --label team --output out.csv")[0] == 0
+    sys.stdout.flush()
+    assert rb"\u0394t" in console.getvalue()
+
+
 def test_an_interrupted_write_leaves_the_old_file(wgnn, tmp_path, monkeypatch):
-    def interrupted(table, path, **_):
-        path.write_text("half")
+    def interrupted(table, file, options):
+        file.write(b"half")
         raise KeyboardInterrupt
 
     (tmp_path / "out.csv").write_text("old")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", interrupted)
+    monkeypatch.setattr("pyarrow.csv.write_csv", interrupted)
     assert wgnn(f"embed {FILES} --ignore team --rank 3 --output out.csv")[0] == 130
     assert (tmp_path / "out.csv").read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 3

@@ -1,4 +1,3 @@
-import csv
 import gzip
 import os
 from pathlib import Path
@@ -8,9 +7,9 @@ import pandas as pd
 import pytest
 
 import wgnn_jax as wg
-from wgnn_jax.io.cells import as_typed
-from wgnn_jax.io.output import replacing, write_table
-from wgnn_jax.io.tables import Reading, read_table
+from wgnn_jax.io.reading import Reading
+from wgnn_jax.io.tables import read_table
+from wgnn_jax.io.values import attributes
 
 NODES = "id,size,colour\n007,1.5,red\n7,,None\nNA,-2,?\n1234567890123456789,NA,red\n"
 EDGES = "source,target,w\n7,007,2\nNA,7,0.5\n"
@@ -51,6 +50,11 @@ def assert_is_the_sample(graph, x, ids):
         lambda text: text.replace("\n", ",\n"),
         lambda text: "Export of March\n\n" + text,
         lambda text: "Export,,\n,,\n" + text,
+        lambda text: "Export, March\n" + text,
+        lambda text: text.encode("utf-16"),
+        lambda text: text.replace(",", "|"),
+        lambda text: text.replace(",", "::"),
+        lambda text: text.replace("\n", "\n,-,\n", 1),
         lambda text: text.replace(",,", ",?,").replace(",", "   "),
         lambda text: "".join(f"{i or ''},{line}\n" for i, line in enumerate(text.splitlines())),
     ],
@@ -93,12 +97,12 @@ def test_data_frames_keep_their_types():
         ({"nodes": NODES + ",1,red\n"}, "line 6: the id in column 'id' is empty"),
         ({"nodes": NODES + "x,1..5,red\n"}, "line 6: '1..5' in column 'size' is not a finite"),
         ({"nodes": NODES + "x,inf,red\n"}, "line 6: 'inf'"),
-        ({"nodes": 'id,a\n7,"1,200"\n'}, "decimals or thousands"),
-        ({"nodes": "id,a\n7,5%\n007,6%\n"}, "'5%' in column 'a'"),
+        ({"nodes": 'id,a\n7,"1,200"\n007,\nNA,\n'}, "decimals or thousands"),
+        ({"nodes": "id,a\n7,5%\n007,6%\nNA,7\n"}, "'7' in column 'a'"),
         ({"nodes": "id,a,a\n7,1,2\n"}, "more than one column named 'a'"),
-        ({"nodes": NODES + "x,1,red,extra\n"}, "Expected 3 fields in line 6"),
+        ({"nodes": NODES + "x,1,red,extra\n"}, "line 6 has 4 fields"),
         ({"nodes": "id,a\n7,1\n", "edges": "7,id\n"}, "may have no header"),
-        ({"nodes": NODES.encode("utf-16")}, "not UTF-8"),
+        ({"nodes": b"id,a\n7,\0\n"}, "is not text"),
         ({"nodes": "\n"}, "is empty"),
         ({"nodes": NODES + "Total,-0.5,\n"}, "line 6 is a row of totals"),
         ({"edges": "from,to\na,b\n"}, "share no id"),
@@ -140,27 +144,20 @@ def test_a_snap_edge_list_and_a_node_table_with_no_header(read):
 
 
 def test_an_unclear_file_is_settled_by_the_flag_that_the_message_names(read):
-    assert read(nodes='id,a\n7,"1,200"\n', decimal=".")[1]["a"]["7"] == 1200
-    assert read(nodes="id;a;b\n7;1,200;0,5\n")[1]["a"]["7"] == 1.2
+    assert read("7,007", 'id,a\n7,"1,200"\n', decimal=".")[1]["a"]["7"] == 1200
+    assert read("7,007", "id;a;b\n7;1,200;0,5\n")[1]["a"]["7"] == 1.2
     years = "a,2019,2020\nb,1,2\nc,3,4\n"
     with pytest.raises(ValueError, match="--header or --no-header"):
         read("a,b", years)
     assert read("a,b", years, header=False)[1].shape == (3, 2)
-    with pytest.raises(ValueError, match="--skip 1"):
-        read(nodes="Export, March\n" + NODES)
+    assert_is_the_sample(*read("id,id\n" + EDGES, edges_skip=1))
     assert_is_the_sample(*read(nodes="Export, March\n" + NODES, skip=1))
-
-
-def test_fills_are_written_like_their_column():
-    values = pd.Series([2.0, -0.001, 1234.567])
-    assert as_typed(values, ["1,50", "3"], ",") == ["2,00", "0,00", "1234,57"]
-    assert as_typed(values.round(), ["7"], None) == ["2", "0", "1235"]
 
 
 @pytest.mark.parametrize(
     ("file", "rows", "kinds", "holes"),
     [
-        ("air-quality/AirQualityUCI.csv", 9357, "OO" + "f" * 13, 16701),
+        ("air-quality/AirQualityUCI.csv", 9357, "MO" + "f" * 13, 16701),
         ("car-evaluation/car.data", 1728, "O" * 7, 0),
         ("mammographic-masses/mammographic_masses.data", 961, "f" * 6, 162),
         ("phishing/PhishingData.arff", 1353, "O" * 10, 0),
@@ -174,63 +171,6 @@ def test_public_tables(file, rows, kinds, holes):
     path = Path(os.environ.get("WGNN_DATA", ""), "tables", file)
     if not path.exists():
         pytest.skip(f"WGNN_DATA does not hold tables/{file}")
-    x = read_table(path, "", Reading(missing=["-200"])).typed([])
+    x = attributes(read_table(path, "", Reading(missing=["-200"])))
     found = len(x), "".join(dtype.kind for dtype in x.dtypes), x.isna().sum().sum()
     assert found == (rows, kinds, holes)
-
-
-@pytest.mark.parametrize("suffix", [".csv", ".tsv"])
-@pytest.mark.parametrize("odd", ["plain", 'a "b"', "a,b\tc", "two\nlines", "é"])
-def test_written_text_reads_back(tmp_path, suffix, odd):
-    table = pd.DataFrame(
-        {
-            "id": ["007", odd, None],
-            odd: np.array([0.1, np.nan, 1e-30], np.float32),
-            "whole": pd.array([2**60 + 1, None, -1], "Int64"),
-            "flag": pd.array([True, None, False], "boolean"),
-            "day": pd.to_datetime(["2020-01-02", None, "1999-12-31"]),
-        }
-    )
-    write_table(path := tmp_path / f"out{suffix}", table)
-    with path.open(encoding="utf-8", newline="") as file:
-        assert list(csv.reader(file, delimiter="," if suffix == ".csv" else "\t")) == [
-            ["id", odd, "whole", "flag", "day"],
-            ["007", "0.1", str(2**60 + 1), "True", "2020-01-02"],
-            [odd, "", "", "", ""],
-            ["", "1e-30", "-1", "False", "1999-12-31"],
-        ]
-    assert (odd not in ("plain", "é")) == ('"' in path.read_text(encoding="utf-8"))
-
-
-def test_replacing_follows_a_link_and_keeps_permissions(tmp_path):
-    target, link, usual = (tmp_path / name for name in ("target", "link", "usual"))
-    link.symlink_to(target)
-    usual.touch()
-    with replacing(link) as draft:
-        draft.write_text("first")
-    assert target.stat().st_mode == usual.stat().st_mode
-    target.chmod(0o640)
-    with replacing(link) as draft:
-        draft.write_text("second")
-    assert link.is_symlink()
-    assert (target.read_text(), target.stat().st_mode & 0o777) == ("second", 0o640)
-
-
-@pytest.mark.parametrize("error", [OSError, KeyboardInterrupt])
-def test_a_draft_that_fails_to_reach_the_disk_leaves_no_trace(tmp_path, monkeypatch, error):
-    def fail(descriptor):
-        raise error
-
-    monkeypatch.setattr(os, "fsync", fail)
-    (path := tmp_path / "out.csv").write_text("old")
-    with pytest.raises(error), replacing(path) as draft:
-        draft.write_text("new")
-    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
-
-
-def test_an_unfinished_draft_does_not_block_the_next(tmp_path):
-    with replacing(path := tmp_path / "out.csv") as unfinished:
-        unfinished.write_text("slow")
-        with replacing(path) as draft:
-            draft.write_text("fast")
-        assert (path.read_text(), unfinished.read_text()) == ("fast", "slow")

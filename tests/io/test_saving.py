@@ -60,9 +60,10 @@ def test_a_file_names_no_class():
         assert classes & set(re.findall(r"\w+", text)) == set()
 
 
-def test_names_that_look_like_the_formats_own_stay_as_they_are(tmp_path):
-    table = TABLE.set_axis(["class", ("array", "0"), 7], axis=1).replace({"x": "list", "y": "0"})
-    wg.save(model := imputer("auto", table, kinds={"class": "numerical"}), tmp_path / "model")
+@pytest.mark.parametrize("names", [["class", "array", "0"], [7, ("array", "0"), 0]])
+def test_names_that_look_like_the_formats_own_stay_as_they_are(tmp_path, names):
+    table = TABLE.set_axis(names, axis=1).replace({"x": "list", "y": "0"})
+    wg.save(model := imputer("auto", table, kinds={names[0]: "numerical"}), tmp_path / "model")
     loaded = wg.load(tmp_path / "model")
     pd.testing.assert_frame_equal(loaded.transform(table), model.transform(table))
     assert loaded.kinds == model.kinds

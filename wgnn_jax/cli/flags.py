@@ -13,7 +13,12 @@ from typer.models import ParameterInfo
 Flags: TypeAlias = SimpleNamespace
 
 _GRAPHS = "cora, citeseer, pubmed, photo, actor, chameleon, minesweeper or synthetic"
-_SWITCHES = {"header": "--header/--no-header", "edges_header": "--edges-header/--no-edges-header"}
+_SWITCHES = {
+    "header": "--header/--no-header",
+    "edges_header": "--edges-header/--no-edges-header",
+    "day_first": "--day-first/--month-first",
+    "ignore_case": "--ignore-case/--keep-case",
+}
 
 # The flags, grouped as in the panels of --help. Each has a type, a default and a help text.
 _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
@@ -29,24 +34,30 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
         "hide_kind": (str, "partial", "partial hides cells; entire hides whole nodes."),
     },
     "Columns": {
-        "id": (str, None, "Default: id, or else the first."),
-        "source": (str, None, "Default: source, or else the first."),
-        "target": (str, None, "Default: target, or else the second."),
+        "id": (str, None, "The node ids. Default: the column that the edges refer to."),
+        "source": (str, None, "The edges' sources. Default: found by name and contents."),
+        "target": (str, None, "The edges' targets. Default: found likewise."),
         "weight": (str, None, "Edge weights. Default: equal."),
         "combine": (str, None, "For an edge with two weights: sum, mean, max or min."),
         "directed": (bool, False, "Keep edges' directions."),
-        "user": (str, None, "Default: user or userId, or else the first."),
-        "item": (str, None, "Default: item, itemId or movieId, or else the second."),
-        "rating": (str, None, "Default: rating, or else the third."),
+        "user": (str, None, "The users. Default: found by name and contents."),
+        "item": (str, None, "The items. Default: found likewise."),
+        "rating": (str, None, "The ratings. Default: found likewise."),
         "ignore": (list[str], None, "A column to leave out; repeatable."),
         "categorical": (list[str], None, "A column to read as categories; repeatable."),
         "numerical": (list[str], None, "A column to read as numbers; repeatable."),
     },
     "Unclear files": {
         "missing": (list[str], None, "Another way in which holes are written; repeatable."),
+        "not_missing": (list[str], None, "A value that only looks like a hole; repeatable."),
         "decimal": (str, None, "The decimal mark: . or ,"),
+        "day_first": (bool, None, "Whether 01/02/2024 is the first of February."),
+        "ignore_case": (bool, None, "Whether Ann and ann are one id or category."),
+        "sheet": (str, None, "The workbook's sheet that holds the table."),
         "skip": (int, None, "The number of lines above the table."),
         "header": (bool, None, "Whether the table has a header."),
+        "edges_sheet": (str, None, "The workbook's sheet that holds an edge list."),
+        "edges_skip": (int, None, "The number of lines above an edge list."),
         "edges_header": (bool, None, "Whether edge lists have a header."),
     },
     "Method": {
@@ -58,7 +69,7 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
         "fill": (str, None, "What goes in holes: graph (auto), zero (paper) or mean."),
     },
     "Output": {
-        "output": (Path, None, "The table to write: .csv, .tsv, .parquet or .npz."),
+        "output": (Path, None, "The table to write: .csv, .tsv, .parquet, .npz or .xlsx."),
         "top": (int, 10, "Without --pairs, write this many recommendations for each user."),
         "save": (Path, None, "Save the model, for wgnn predict."),
         "report": (Path, None, "Write a page of figures and plots: .html."),
@@ -69,8 +80,10 @@ _DEFAULTS = {name: spec[1] for panel in _PANELS.values() for name, spec in panel
 
 # Groups of flags that several commands take, as names separated by spaces.
 HIDING = "dataset hide hide_kind"
-EDGES = "source target weight combine directed edges_header"
-TABLE = "ignore categorical numerical missing decimal skip header"
+EDGES = "source target weight combine directed edges_header edges_skip edges_sheet"
+CELLS = "missing not_missing decimal day_first ignore_case"
+READING = f"{CELLS} skip header sheet"
+TABLE = f"ignore categorical numerical {READING}"
 NODES = f"edges nodes id {EDGES} {TABLE}"
 RESULTS = "output save report json"
 
@@ -99,7 +112,7 @@ def takes(
     for panel, specs in _PANELS.items():
         for name, (kind, default, text) in specs.items():
             if name in names.split():
-                spelling = _SWITCHES.get(name, "--" + name.replace("_", "-"))
+                spelling = _SWITCHES.get(name, _spelt(name))
                 option = typer.Option(spelling, help=text, rich_help_panel=panel)
                 parameters.append(parameter(name, kind, default, option))
 
@@ -126,16 +139,32 @@ def refuse(flags: Flags, names: str, reason: str) -> None:
     """An error if any of the flags `names` was given, so that none is silently ignored."""
     for name in names.split():
         if getattr(flags, name) != _DEFAULTS.get(name):
-            shown = "A file" if name == "file" else "--" + name.replace("_", "-")
+            shown = "A file" if name == "file" else _spelt(name)
             raise ValueError(f"{shown} {reason}.")
+
+
+def restore(flags: Flags, saved: dict[str, object]) -> None:
+    """Give the `saved` value to each flag that was left out; and add to the lists of holes."""
+    for name, value in saved.items():
+        given = getattr(flags, name)
+        if isinstance(value, list):
+            contrary = flags.not_missing if name == "missing" else flags.missing
+            kept = [x for x in value if x not in (contrary or ())]
+            setattr(flags, name, [*(given or ()), *kept])
+        elif given == _DEFAULTS[name]:
+            setattr(flags, name, value)
+
+
+def _spelt(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _check(flags: Flags) -> None:
     if not 0 <= (flags.hide or 0) < 1:
         raise ValueError(f"--hide must be at least 0 and below 1, got {flags.hide}.")
-    for name, least in (("seed", 0), ("skip", 0), ("top", 1)):
+    for name, least in (("seed", 0), ("skip", 0), ("edges_skip", 0), ("top", 1)):
         if (value := getattr(flags, name)) is not None and value < least:
-            raise ValueError(f"--{name} must be at least {least}, got {value}.")
+            raise ValueError(f"{_spelt(name)} must be at least {least}, got {value}.")
     if flags.dataset is not None:
         own = f"file label user item rating user_graph item_graph {NODES}"
         refuse(flags, own, "is for your own files, and can't go with --dataset")

@@ -3,13 +3,14 @@
 import atexit
 import gc
 import inspect
+import io
 import logging
 import signal
 import sys
 
 import typer
 
-from wgnn_jax.cli.flags import EDGES, HIDING, NODES, RESULTS, TABLE, Flags, takes
+from wgnn_jax.cli.flags import EDGES, HIDING, NODES, READING, RESULTS, TABLE, Flags, restore, takes
 
 app = typer.Typer(
     help="Learn from graphs, ratings and tables with holes.",
@@ -51,7 +52,7 @@ def embed(flags: Flags) -> None:
 
 @app.command()
 @takes(
-    f"user_graph item_graph pairs dataset user item rating {EDGES} decimal skip header {_DEPTH} "
+    f"user_graph item_graph pairs dataset user item rating {EDGES} {READING} {_DEPTH} "
     f"top {RESULTS}",
     file=(None, "A table of users, items and ratings."),
 )
@@ -84,8 +85,7 @@ def predict(flags: Flags) -> None:
 
     model, notes = read_model(flags.model)
     # Forgetting --missing or --weight here would misread the files without a sign.
-    for name, value in notes.flags.items():
-        setattr(flags, name, getattr(flags, name) or value)
+    restore(flags, notes.flags)
     job = {"WGNNClassifier": nodes, "WGNNCompleter": ratings, "GINNImputer": tables}
     job[type(model).__name__].predict(flags, model, notes)
 
@@ -93,6 +93,8 @@ def predict(flags: Flags) -> None:
 def main(arguments: list[str] | None = None) -> None:
     """Run a command; bad input ends it with one message and exit status 1."""
     logging.basicConfig(format="Note: %(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A console may not have a name's characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Collecting the libraries' many objects, while they load and at exit, would take a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -8,15 +8,17 @@ import numpy as np
 import pandas as pd
 
 import wgnn_jax as wg
-from wgnn_jax.cli.flags import EDGES, Flags, pick, refuse
+from wgnn_jax.cli.flags import CELLS, EDGES, Flags, pick, refuse
 from wgnn_jax.cli.progress import progress_bars
 from wgnn_jax.cli.run import Run
-from wgnn_jax.io.graph_files import EdgeFlags, link_nodes, on_nodes
+from wgnn_jax.io.categories import labels
+from wgnn_jax.io.edge_lists import EdgeFlags
+from wgnn_jax.io.graph_files import link_nodes, on_nodes
 from wgnn_jax.io.models import CommandNotes
-from wgnn_jax.io.tables import read_table
+from wgnn_jax.io.values import attributes, attributes_as_fitted
 
 _SETTINGS = "preset rank layers hops fill"
-_REMEMBERED = "id source target weight combine directed missing"
+_REMEMBERED = f"id source target weight combine directed {CELLS}"
 
 
 class _Data(NamedTuple):
@@ -98,8 +100,8 @@ def _load(
         graph, x, y, *masks = (
             wg.synthetic_graph(flags.seed) if name == "synthetic" else wg.load_dataset(name)
         )
-        labels = pd.array(y, "Int64").to_numpy(object, na_value=None)
-        data = _Data(graph, x, pd.RangeIndex(len(x), name="id"), labels, *masks)
+        codes = pd.array(y, "Int64").to_numpy(object, na_value=None)
+        data = _Data(graph, x, pd.RangeIndex(len(x), name="id"), codes, *masks)
     if flags.hide:
         data = data._replace(x=wg.hide_attributes(data.x, flags.hide, flags.hide_kind, flags.seed))
     graph, (nodes, columns) = data.graph, data.x.shape
@@ -115,24 +117,29 @@ def _read_files(run: Run, model: "wg.WGNNClassifier | None", fitted_label: str |
     flags = run.flags
     if flags.edges is None or flags.nodes is None:
         raise ValueError("Pass --edges and --nodes, or --dataset.")
-    table = read_table(flags.nodes, "node", run.reading)
-    id, graph, ids = link_nodes(table, flags.id, flags.edges, EdgeFlags(**pick(flags, EDGES)))
-    if flags.label is None and fitted_label in table.cells.columns:
-        flags.label = fitted_label
-    if flags.label == id:
-        raise ValueError(f"--label {id} is the id column. Name the ids with --id.")
-    y, left_out = np.full(len(ids), None), [id, *(flags.ignore or ())]
-    if flags.label is not None:
+    encoder = None if model is None else model.schema_.encoder
+    fitted = [] if encoder is None else [column.name for column in encoder.modelled]
+    table = run.read_table(flags.nodes, [*fitted, fitted_label])
+    label = (
+        table.lookup(fitted_label) if flags.label is None else table.find(flags.label, "--label")
+    )
+    edge_flags = EdgeFlags(**pick(flags, EDGES))
+    graph, ids, edges = link_nodes(table, flags.id, flags.edges, edge_flags, run.named_columns)
+    if label == ids.name:
+        raise ValueError(f"--label {label} is the id column. Name the ids with --id.")
+    y, flags.label = np.full(len(ids), None), label
+    if label is not None:
         classes = [] if model is None else list(model.classes_)
-        y = on_nodes(table.categories(flags.label, "--label", classes), ids).to_numpy(object)
-        left_out.append(flags.label)
-    if model is not None and model.schema_.encoder is not None:
-        x = table.typed_as(model.schema_.encoder)
+        y = on_nodes(labels(table, label, classes), ids).to_numpy(object)
+    if encoder is not None:
+        x = attributes_as_fitted(table, encoder)
     else:
-        x = table.typed(left_out, flags.categorical or (), flags.numerical or ())
+        x = attributes(table, flags.ignore or (), flags.categorical or (), flags.numerical or ())
     if x.columns.empty:
         raise ValueError(f"{flags.nodes} has no attribute columns.")
-    return _Data(graph, on_nodes(x, ids), ids.rename(id or "id"), y)
+    run.tell_how_read(nodes=table, edges=edges.table)
+    flags.directed = edges.directed
+    return _Data(graph, on_nodes(x, ids), ids.rename(ids.name or "id"), y)
 
 
 def _fit(run: Run, data: _Data) -> "wg.WGNNClassifier":
@@ -140,7 +147,9 @@ def _fit(run: Run, data: _Data) -> "wg.WGNNClassifier":
         random_state=run.flags.seed, estimate=True, **pick(run.flags, _SETTINGS)
     )
     with progress_bars() as progress:
-        model.fit(data.graph, data.x, data.y, data.train_mask, data.val_mask, progress=progress)
+        # As categories, since the reader has already settled what -1 means.
+        y = pd.Categorical(data.y)
+        model.fit(data.graph, data.x, y, data.train_mask, data.val_mask, progress=progress)
     if model.trial_ is None or model.accuracy_interval_ is None:
         run.say("No class has a second label, so the accuracy can't be estimated.")
         return model

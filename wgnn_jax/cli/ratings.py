@@ -11,9 +11,10 @@ from wgnn_jax.cli.flags import EDGES, HIDING, NODES, Flags, pick, refuse
 from wgnn_jax.cli.progress import progress_bars
 from wgnn_jax.cli.run import Run
 from wgnn_jax.graph.construct import count_nodes
-from wgnn_jax.io.graph_files import EdgeFlags, as_text, read_edges
+from wgnn_jax.io.edge_lists import EdgeFlags, read_edge_list
 from wgnn_jax.io.models import CommandNotes
 from wgnn_jax.io.rating_files import Pairs, RatingColumns, read_pairs_file, read_ratings_file
+from wgnn_jax.io.spelling import as_text, canonical_ids, find
 from wgnn_jax.ratings.evaluation import means_baseline, rmse
 
 _SIDES = ("user", "item")
@@ -31,7 +32,7 @@ def complete(flags: Flags) -> None:
         ids = _positions_as_ids(
             [count_nodes(g) if g else n for g, n in zip(graphs, counts, strict=True)]
         )
-    pairs = None if flags.pairs is None else read_pairs_file(flags.pairs, ids)
+    pairs = _read_pairs(run, ids)
     sizes = {"ratings": len(train[2]), "users": len(ids[0]), "items": len(ids[1])}
     run.say(", ".join(f"{size:,} {name}" for name, size in sizes.items()), **sizes)
 
@@ -70,7 +71,7 @@ def predict(flags: Flags, model: "wg.WGNNCompleter", notes: CommandNotes) -> Non
     run, ids = Run("Ratings", flags), _positions_as_ids(model.rated_.shape)
     if notes.ids is not None:
         ids = [pd.Index(names, object, name=column) for column, names in notes.ids]
-    _write(run, model, ids, None if flags.pairs is None else read_pairs_file(flags.pairs, ids))
+    _write(run, model, ids, _read_pairs(run, ids))
     run.finish()
 
 
@@ -79,13 +80,24 @@ def _read_files(run: Run) -> tuple[tuple, list[jraph.GraphsTuple | None], list[p
     if flags.file is None:
         raise ValueError("Pass a file of ratings, or --dataset.")
     columns = RatingColumns(flags.user, flags.item, flags.rating)
-    (positions, ids), ratings = read_ratings_file(flags.file, columns, run.reading)
+    table, (positions, ids), ratings = read_ratings_file(flags.file, columns, run.reading)
+    run.tell_how_read(file=table)
     graphs: list[jraph.GraphsTuple | None] = [None, None]
     for i, path in enumerate((flags.user_graph, flags.item_graph)):
         if path is not None:
             owner, options = f"the {_SIDES[i]}s of {flags.file}", EdgeFlags(**pick(flags, EDGES))
-            graphs[i], ids[i] = read_edges(path, ids[i], owner, options, flags.decimal, "ratings")
+            edges = read_edge_list(path, options, run.reading, canonical_ids(ids[i].to_series()))
+            graphs[i], ids[i] = edges.graph_over(ids[i], owner, "ratings")
+            run.tell_how_read(**{f"{_SIDES[i]}_graph": edges.table})
     return (*positions, ratings), graphs, ids
+
+
+def _read_pairs(run: Run, ids: list[pd.Index]) -> Pairs | None:
+    if run.flags.pairs is None:
+        return None
+    table, pairs = read_pairs_file(run.flags.pairs, ids)
+    run.tell_how_read(pairs=table)
+    return pairs
 
 
 def _positions_as_ids(sizes: Sequence[int]) -> list[pd.Index]:
@@ -109,7 +121,7 @@ def _write(run: Run, model: "wg.WGNNCompleter", ids: list[pd.Index], pairs: Pair
         pairs = Pairs([np.nonzero(best >= 0)[0], best[best >= 0]], ids)
     table, positions = {}, []
     for side, known, named, codes in zip(_SIDES, ids, pairs.ids, pairs.positions, strict=True):
-        found = known.get_indexer(named)
+        found = find(named, known)
         if unknown := int(np.sum(found < 0)):
             run.say(
                 f"Unknown {side}s, each predicted as a typical one: {unknown:,}, such as "

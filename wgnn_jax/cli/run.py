@@ -1,17 +1,20 @@
 """One run of a command: its outputs are checked first, and what it finds is told in each form."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
 
-from wgnn_jax.cli.flags import Flags, pick
+from wgnn_jax.cli.flags import READING, Flags, pick
+from wgnn_jax.io.description import describe, describe_in_words
 from wgnn_jax.io.models import CommandNotes, write_model
 from wgnn_jax.io.output import FORMATS, check_output, write_table
-from wgnn_jax.io.tables import Reading
+from wgnn_jax.io.reading import Expected, Reading
+from wgnn_jax.io.tables import Table, read_table
 
 _INPUTS = "file model edges nodes user_graph item_graph pairs"
 
@@ -21,6 +24,7 @@ class Run:
         self.title, self.flags = title, flags
         self.lines: list[str] = []
         self.figures: dict[str, object] = {}
+        self._inputs: dict[str, object] = {}
         self.notes = CommandNotes()  # They are saved with the model.
         taken = list(pick(flags, _INPUTS).values())
         suffixes = {"output": formats, "report": [".html"]}
@@ -30,7 +34,25 @@ class Run:
 
     @property
     def reading(self) -> Reading:
-        return Reading(**pick(self.flags, "header missing decimal skip"))
+        return Reading(**pick(self.flags, READING))
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The columns that flags leave out or give a kind."""
+        lists = pick(self.flags, "ignore categorical numerical").values()
+        return [name for names in lists for name in names]
+
+    def read_table(self, path: Path, fitted: Iterable[Hashable] = ()) -> Table:
+        """The job's table of nodes or rows. `fitted` are the columns that a model expects."""
+        names = [self.flags.id, self.flags.label, *self.named_columns, *fitted]
+        return read_table(path, "input", self.reading, Expected(names=set(names)))
+
+    def tell_how_read(self, **tables: Table) -> None:
+        """Each table goes by the name of the flag that gave it."""
+        for name, table in tables.items():
+            self._inputs[name] = describe(table)
+            for line in describe_in_words(table):
+                self.say(line, inputs=self._inputs)
 
     def say(self, line: str, **figures: object) -> None:
         self.lines.append(line)

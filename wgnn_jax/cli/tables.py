@@ -1,20 +1,22 @@
 """The command `impute`."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import jraph
 import numpy as np
 import pandas as pd
 
 import wgnn_jax as wg
-from wgnn_jax.cli.flags import EDGES, HIDING, Flags, pick, refuse
+from wgnn_jax.cli.flags import CELLS, EDGES, HIDING, Flags, pick, refuse
 from wgnn_jax.cli.progress import progress_bars
 from wgnn_jax.cli.run import Run
 from wgnn_jax.columns.encoder import ColumnEncoder
-from wgnn_jax.io.graph_files import EdgeFlags, link_nodes, on_nodes
+from wgnn_jax.io.edge_lists import EdgeFlags
+from wgnn_jax.io.fills import find_fills, output_formats, write_filled
+from wgnn_jax.io.graph_files import link_nodes, on_nodes
 from wgnn_jax.io.models import CommandNotes
-from wgnn_jax.io.patching import output_formats, write_filled
-from wgnn_jax.io.tables import Table, read_table
+from wgnn_jax.io.tables import Table
+from wgnn_jax.io.values import attributes, attributes_as_fitted
 from wgnn_jax.learning.progress import ignore
 from wgnn_jax.nodes.filling.attributes import fill_table
 from wgnn_jax.tables.held_cells import choose_held, held_cells, summarise
@@ -28,16 +30,20 @@ def impute(flags: Flags) -> None:
     else:
         refuse(flags, "save preset", "can't go with --edges: a fill along a graph has no model")
     run, table = _start(flags)
+    tables = {"file": table}
     if flags.edges is not None:
         edge_flags = EdgeFlags(**pick(flags, EDGES))
-        flags.id, graph, ids = link_nodes(table, flags.id, flags.edges, edge_flags)
-    left_out = [*(flags.ignore or ()), *pick(flags, "id").values()]
-    holed = table.typed(left_out, flags.categorical or (), flags.numerical or ())
-    kinds = dict.fromkeys(flags.numerical or (), "numerical")
+        graph, ids, edges = link_nodes(table, flags.id, flags.edges, edge_flags, run.named_columns)
+        tables["edges"] = edges.table
+    elif flags.id is not None:
+        table.roles[table.find(flags.id, "--id")] = "id"
+    holed = attributes(table, flags.ignore or (), flags.categorical or (), flags.numerical or ())
+    run.tell_how_read(**tables)
+    kinds = {table.find(name, "--numerical"): "numerical" for name in flags.numerical or ()}
     model = None
     if flags.edges is None:
         model = wg.GINNImputer(flags.preset, flags.seed, kinds=kinds)
-        run.notes = CommandNotes(flags=pick(flags, "missing"))
+        run.notes = CommandNotes(flags=pick(flags, CELLS))
         with progress_bars() as progress:
             filled, summary = model.fit(holed, progress=progress).transform(holed), model.summary_
     else:
@@ -62,20 +68,21 @@ def predict(flags: Flags, model: "wg.GINNImputer", notes: CommandNotes) -> None:
     )
     if flags.file is None or flags.output is None:
         raise ValueError("Pass the table to fill, after the model, and --output FILE.")
-    run, table = _start(flags)
-    holed = table.typed_as(model.encoder_)
+    run, table = _start(flags, [column.name for column in model.encoder_.modelled])
+    holed = attributes_as_fitted(table, model.encoder_)
+    run.tell_how_read(file=table)
     filled: pd.DataFrame = model.transform(holed)
-    holed, filled = (x.rename(columns=table.name_of) for x in (holed, filled))
+    holed, filled = (x.rename(columns=table.find_fitted) for x in (holed, filled))
     _write(run, table, holed, filled)
     run.finish()
 
 
-def _start(flags: Flags) -> tuple[Run, Table]:
+def _start(flags: Flags, fitted: Iterable[Hashable] = ()) -> tuple[Run, Table]:
     if not (pick(flags, "output save report") or flags.json):
         raise ValueError("Pass --output FILE.")
     run = Run("Filling a table", flags, output_formats(flags.file))
-    table = read_table(flags.file, "input", run.reading)
-    rows, columns = table.cells.shape
+    table = run.read_table(flags.file, fitted)
+    rows, columns = len(table), len(table.columns)
     if rows == 0:
         raise ValueError(f"{flags.file} has a header but no rows.")
     run.say(f"{rows:,} rows, {columns:,} columns", rows=rows)
@@ -113,9 +120,12 @@ def _tell(run: Run, summary: pd.DataFrame) -> None:
 
 
 def _write(run: Run, table: Table, holed: pd.DataFrame, filled: pd.DataFrame) -> None:
-    before, left = (int(x.isna().sum().sum()) for x in (holed, filled))
-    rest = f"; {left:,} in unmodelled columns are left" if left else ""
-    run.say(f"Filled {before - left:,} holes{rest}.", filled=before - left, unfilled=left)
+    fills = find_fills(table, holed, filled)
+    done = sum(len(fill.rows) for fill in fills.values())
+    left = int(holed.isna().sum().sum()) - done
+    where = "unmodelled columns" + (", formulas or merged cells" if table.contents.locked else "")
+    rest = f"; {left:,} in {where} are left" if left else ""
+    run.say(f"Filled {done:,} holes{rest}.", filled=done, unfilled=left)
     if run.flags.output is not None:
-        write_filled(run.flags.output, table, holed, filled)
+        write_filled(run.flags.output, table, filled, fills)
         run.say(f"Wrote {len(holed):,} rows to {run.flags.output}")

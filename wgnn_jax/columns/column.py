@@ -22,7 +22,7 @@ class Column:
     kind: str  # "numerical", "categorical" or "unmodelled"
     note: str = ""  # why it is unmodelled
     categories: tuple = ()
-    low: float = 0.0  # the least value seen
+    low: float = 0.0  # the least value that a fill may have
     high: float = 0.0  # and the greatest
     step: float = 0.0  # every value seen is a multiple of this; dates count in seconds
     content: str = ""  # of a numerical column, as pandas infers it
@@ -44,7 +44,7 @@ class Column:
         return np.where(codes < 0, np.nan, codes)
 
     def plausible(self, numbers: np.ndarray) -> np.ndarray:
-        """Inside the range seen, and whole if every value seen was."""
+        """Inside the column's range, and whole if every value seen was."""
         rounded = np.round(numbers / self.step) * self.step + 0.0 if self.step else numbers
         return np.clip(rounded, self.low, self.high)
 

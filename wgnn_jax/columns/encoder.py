@@ -47,6 +47,12 @@ class ColumnEncoder:
         """For each column that `one_hot` gives, whether it stands for a category."""
         return np.array([column.kind == "categorical" for column in self.modelled])[self.owners]
 
+    @property
+    def limits(self) -> np.ndarray:
+        """`[2, width]`: the least and the greatest fill of each column that `one_hot` gives."""
+        ranges = np.array([(column.low, column.high) for column in self.modelled])
+        return np.where(self.categorical, [[0], [1]], ranges[self.owners].T)
+
     def read(self, table: pd.DataFrame) -> np.ndarray:
         """`[rows, modelled columns]`, from each column's `read`."""
         if absent := [column.name for column in self.modelled if column.name not in table.columns]:

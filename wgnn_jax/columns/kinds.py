@@ -16,6 +16,9 @@ _FEW_CATEGORIES = 50
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
 _DAY = 86_400.0
+# A number's range may be its scale's, but the calendar goes on. So a date may be filled outside
+# those seen, by this share of their span.
+_DATE_MARGIN = 0.25
 
 
 def describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
@@ -30,7 +33,9 @@ def describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
         step = next((step for step in steps if not (numbers % step).any()), 0.0)
         if find_ids and kind is None and step and content in _NUMBERS and _are_ids(cells, numbers):
             return Column(name, "unmodelled", "ids")
-        limits = float(numbers.min()), float(numbers.max())
+        margin = _DATE_MARGIN * np.ptp(numbers) * (content in DATES)
+        margin -= margin % step if step else 0
+        limits = float(numbers.min() - margin), float(numbers.max() + margin)
         return Column(name, "numerical", "", (), *limits, step, content)
     if not all(map(types.is_hashable, seen.head(100))):
         return Column(name, "unmodelled", "neither numbers nor text")

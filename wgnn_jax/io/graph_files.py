@@ -1,28 +1,28 @@
 """A graph from an edge list and a node table that use ids of their own."""
 
-import dataclasses
 import logging
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import jraph
 import numpy as np
 import pandas as pd
 
-from wgnn_jax.graph.construct import Combine, WeightConflictError, make_graph
-from wgnn_jax.io.cells import look_numerical
-from wgnn_jax.io.tables import Reading, Source, Table, read_table
+from wgnn_jax.graph.construct import Combine
+from wgnn_jax.io.edge_lists import EdgeFlags, EdgeList, read_edge_list
+from wgnn_jax.io.reading import Expected, Reading, Source
+from wgnn_jax.io.roles import choose_id, id_candidates
+from wgnn_jax.io.spelling import canonical_ids
+from wgnn_jax.io.tables import Table, read_table
+from wgnn_jax.io.values import attributes
 
 _log = logging.getLogger("wgnn_jax")
 
 
-@dataclasses.dataclass(frozen=True)
-class EdgeFlags:
-    source: str | None = None
-    target: str | None = None
-    weight: str | None = None
-    directed: bool = False
-    combine: Combine | None = None
-    edges_header: bool | None = None
+class Linked(NamedTuple):
+    graph: jraph.GraphsTuple
+    ids: pd.Index  # the node table's, then those that only the edges name; named as their column
+    edges: EdgeList
 
 
 def read_graph(
@@ -39,19 +39,25 @@ def read_graph(
     categorical: Sequence[str] = (),
     numerical: Sequence[str] = (),
     missing: Sequence[object] = (),
+    not_missing: Sequence[object] = (),
     decimal: str | None = None,
+    day_first: bool | None = None,
+    ignore_case: bool | None = None,
     skip: int | None = None,
     header: bool | None = None,
+    sheet: str | None = None,
+    edges_skip: int | None = None,
     edges_header: bool | None = None,
+    edges_sheet: str | None = None,
 ) -> tuple[jraph.GraphsTuple, pd.DataFrame, pd.Index]:
     """Read a graph from an edge list and a node table that name the nodes by ids of their own.
 
     Args:
         edges: A path or a DataFrame with a row for each edge. docs/files.md lists the formats.
         nodes: A path or a DataFrame with a row for each node. Ids in files are kept as text.
-        id: The node table's id column; by default the one named "id", or else the first.
-        source: The column of the edges' sources; by default "source", or else the first.
-        target: The column of the edges' targets; by default "target", or else the next.
+        id: The node table's id column; by default the one whose ids the edges use.
+        source: The column of the edges' sources; by default found by its name and contents.
+        target: The same for their targets.
         weight: The edge list's weight column. Without it, all edges weigh the same.
         directed: Whether each edge runs only from its source to its target.
         combine: `"sum"`, `"mean"`, `"max"` or `"min"`, for an edge listed with different weights.
@@ -59,16 +65,23 @@ def read_graph(
         categorical: Columns to read as categories, whatever they look like.
         numerical: Columns to read as numbers, whatever they look like.
         missing: More ways in which the node table writes a hole, such as -200.
-        decimal: The decimal mark, "." or ",". This and the next three are found from the files,
-            and are needed only if an error asks for one.
+        not_missing: Values that only look like holes, such as "NA" or -999. This and the
+            arguments below are found from the files, and are needed only if an error asks for one.
+        decimal: The decimal mark, "." or ",".
+        day_first: Whether 01/02/2024 is the first of February.
+        ignore_case: Whether texts that differ only in case are one id or category.
         skip: The number of lines above the node table.
         header: Whether the node table has a header.
-        edges_header: Whether the edge list has a header.
+        sheet: The sheet of a workbook that holds the node table.
+        edges_skip: As `skip`, for the edge list.
+        edges_header: As `header`, for the edge list.
+        edges_sheet: As `sheet`, for the edge list.
 
     Returns:
         `graph, x, ids`, with the nodes in one order: those of the node table, then those that
         only the edges name, whose attributes are all missing. `x` is a DataFrame indexed by `ids`.
-        It holds every column but the id and those in `ignore`, so a label column is among them.
+        It holds every column but the id, row numbers and those in `ignore`, so a label column is
+        among them.
 
     Raises:
         ValueError: If a file is malformed or could be read in two ways, a named column is absent,
@@ -86,11 +99,24 @@ def read_graph(
         >>> x["age"].tolist()
         [31.0, nan, 45.0]
     """
-    table = read_table(nodes, "node", Reading(header, _listed(missing), decimal, skip))
-    flags = EdgeFlags(source, target, weight, directed, combine, edges_header)
-    id_column, graph, index = link_nodes(table, id, edges, flags)
-    x = table.typed([id_column, *_listed(ignore)], _listed(categorical), _listed(numerical))
-    return graph, on_nodes(x, index), index
+    reading = Reading(
+        header=header,
+        skip=skip,
+        sheet=sheet,
+        missing=_as_list(missing),
+        not_missing=_as_list(not_missing),
+        decimal=decimal,
+        day_first=day_first,
+        ignore_case=ignore_case,
+    )
+    kinds = [_as_list(names) for names in (ignore, categorical, numerical)]
+    named = [name for names in kinds for name in names]
+    table = read_table(nodes, "node", reading, Expected(names=[id, *named]))
+    flags = EdgeFlags(
+        source, target, weight, directed, combine, edges_header, edges_skip, edges_sheet
+    )
+    graph, ids, _ = link_nodes(table, id, edges, flags, named)
+    return graph, on_nodes(attributes(table, *kinds), ids), ids
 
 
 def on_nodes(rows: pd.DataFrame | pd.Series, ids: pd.Index) -> pd.DataFrame | pd.Series:
@@ -99,103 +125,37 @@ def on_nodes(rows: pd.DataFrame | pd.Series, ids: pd.Index) -> pd.DataFrame | pd
 
 
 def link_nodes(
-    table: Table, id: Hashable, edges: Source, flags: EdgeFlags
-) -> tuple[Hashable, jraph.GraphsTuple, pd.Index]:
-    """The id column, the graph, and its nodes' ids: the table's, then those only the edges name."""
-    id = (table.named("id") or table.cells.columns[0]) if id is None else id
-    ids = table.ids(id, "--id")
-    if ids.empty:
+    table: Table, id: Hashable, source: Source, flags: EdgeFlags, others: Sequence[Hashable] = ()
+) -> Linked:
+    """The graph over a node table's rows. Unless `id` says so, none of `others` holds the ids."""
+    if not len(table):
         raise ValueError(f"{table.name} has a header but no nodes.")
-    if (repeated := np.flatnonzero(ids.duplicated())).size:
-        row = repeated[0]
-        raise ValueError(f"{table.place(row)}: the id {ids.iloc[row]!r} is there twice.")
-    known = pd.Index(ids.to_numpy(object) if table.grid else ids, name=id)
-    graph, index = read_edges(edges, known, table.name, flags, table.reading.decimal, "attributes")
-    if table.grid and id in index[len(known) :] and table.reading.header is None:
+    if id is None:
+        names = id_candidates(table, list(map(table.lookup, others))) or table.contents.names[:1]
+    else:
+        names = [table.find(id, "--id")]
+    candidates = {name: canonical_ids(table.columns[name]) for name in names}
+    edges = read_edge_list(source, flags, table.reading, set().union(*candidates.values()))
+    id = choose_id(table, candidates, edges.some_ids()) if len(names) > 1 else names[0]
+    table.roles[id] = "id"
+
+    codes, known = table.ids(id)
+    if len(known) < len(table):
+        row = int(pd.Index(codes).duplicated().argmax())
+        raise ValueError(f"{table.place(row)}: the id {table.cell(id, row)!r} is there twice.")
+    graph, ids = edges.graph_over(known.rename(id), table.name, "attributes")
+    if (
+        "header" in table.contents.facts
+        and table.reading.header is None
+        and id in ids[len(known) :]
+    ):
         raise ValueError(f"{table.name} may have no header: {id!r} is a node. Pass --no-header.")
-    linked = np.bincount(np.concatenate([graph.senders, graph.receivers]), minlength=len(index))
-    if (edgeless := index[linked == 0]).size:
+    linked = np.bincount(np.concatenate([graph.senders, graph.receivers]), minlength=len(ids))
+    if (edgeless := ids[linked == 0]).size:
         _log.warning("Nodes with no edge: %d, such as %r.", len(edgeless), edgeless.tolist()[0])
-    return id, graph, index
+    return Linked(graph, ids, edges)
 
 
-def read_edges(
-    edges: Source, ids: pd.Index, owner: str, flags: EdgeFlags, decimal: str | None, lacking: str
-) -> tuple[jraph.GraphsTuple, pd.Index]:
-    """The graph over `ids`, which come from the file `owner`, and over any more that it names."""
-
-    def is_header(cells: pd.DataFrame) -> bool:
-        first, rest = cells.iloc[0].tolist()[:2], cells.iloc[1:, :2].items()
-        known = [as_text(ids), *(column for _, column in rest)]
-        return not (any(x.isin(first).any() for x in known) or look_numerical(first).all())
-
-    table = read_table(edges, "edge", Reading(flags.edges_header, (), decimal), is_header, True)
-    source, target = _endpoint_columns(table, flags.source, flags.target)
-    sides = [
-        pd.factorize(table.ids(*named)) for named in ((source, "--source"), (target, "--target"))
-    ]
-    ends = [pd.Index(np.asarray(names)) for _, names in sides]
-    if any(names.dtype.kind != ids.dtype.kind or names.dtype == object for names in ends):
-        ids, *ends = map(as_text, (ids, *ends))  # Such as a DataFrame's integers beside text.
-    named = ends[0].append(ends[1]).unique()
-    extra = named[ids.get_indexer(named) < 0]  # isin loops over text in Python.
-    if len(extra) == len(named) > 0:
-        raise ValueError(
-            f"{table.name} and {owner} share no id: the edges have ids such as "
-            f"{named.tolist()[0]!r}, and the nodes such as {ids.tolist()[0]!r}. Name the right "
-            "columns with --id, --source and --target."
-        )
-    if len(extra):  # They may be mistyped ids.
-        what = f"Nodes that are only in {table.name}, and so have no {lacking}"
-        _log.warning("%s: %d, such as %r.", what, len(extra), extra.tolist()[0])
-        ids = ids.append(extra).rename(ids.name)
-    if unused := [c for c in table.cells.columns if c not in (source, target, flags.weight, "")]:
-        advice = "" if flags.weight else f"; pass --weight {unused[0]} to weigh the edges by it"
-        _log.warning("Column %r of %s is not used%s.", unused[0], table.name, advice)
-    senders, receivers = (
-        ids.get_indexer(e)[codes] for e, (codes, _) in zip(ends, sides, strict=True)
-    )
-    weights = None if flags.weight is None else _weights(table, flags.weight)
-    try:
-        options = None, weights, flags.directed
-        return make_graph(senders, receivers, len(ids), *options, combine=flags.combine), ids
-    except WeightConflictError as error:
-        row = error.position
-        raise ValueError(
-            f"{table.place(row)}: the edge between {ids[senders[row]]!r} and "
-            f"{ids[receivers[row]]!r} is also listed with another weight. Pass --combine sum, "
-            "mean, max or min, or --directed if the two go in opposite directions."
-        ) from error
-
-
-def as_text(ids: pd.Index) -> pd.Index:
-    values = ids.to_series().convert_dtypes() if ids.dtype.kind == "f" else ids
-    return pd.Index(list(map(str, values.tolist())), object, name=ids.name)
-
-
-def _listed(names: Sequence[Hashable]) -> list[Hashable]:
+def _as_list(names: Sequence[Hashable]) -> list[Hashable]:
     """A caller may also pass one name or value by itself."""
     return list(names) if pd.api.types.is_list_like(names) else [names]
-
-
-def _endpoint_columns(
-    table: Table, source: Hashable, target: Hashable
-) -> tuple[Hashable, Hashable]:
-    source = table.named("source") if source is None else source
-    target = table.named("target") if target is None else target
-    # A column with no name is the row numbers that pandas and R write.
-    others = [c for c in table.cells.columns if c not in (source, target, "")]
-    if len(others) < (source is None) + (target is None):
-        raise ValueError(f"{table.name} needs two columns: each edge's source and its target.")
-    source = others.pop(0) if source is None else source
-    return source, others[0] if target is None else target
-
-
-def _weights(table: Table, name: str) -> np.ndarray:
-    weights = table.numbers(name, "--weight").to_numpy()
-    if (bad := np.flatnonzero(~(weights >= 0))).size:
-        raise ValueError(
-            f"{table.place(bad[0])}: the weight {table.cells[name].iloc[bad[0]]!r} must be a "
-            "finite number and not negative."
-        )
-    return weights

@@ -1,21 +1,23 @@
 """Ratings and pairs from files with ids of their own."""
 
 import dataclasses
+import logging
 from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from wgnn_jax.io.cells import HOLES, look_numerical
-from wgnn_jax.io.graph_files import as_text
-from wgnn_jax.io.tables import Reading, Source, Table, read_table
+from wgnn_jax.io.edge_lists import refuse_holes_as_ids
+from wgnn_jax.io.reading import Expected, Reading, Source
+from wgnn_jax.io.roles import choose_rating_roles
+from wgnn_jax.io.spelling import as_text, canonical_ids
+from wgnn_jax.io.tables import Table, read_table
+from wgnn_jax.io.values import numbers, refuse_stand_in
 
-_USUAL_NAMES = {
-    "user": ("user", "userid"),
-    "item": ("item", "itemid", "movie", "movieid", "product", "productid"),
-    "rating": ("rating", "score", "stars"),
-}
+_SIDES = ("user", "item")
+
+_log = logging.getLogger("wgnn_jax")
 
 
 class Pairs(NamedTuple):
@@ -27,7 +29,7 @@ class Pairs(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class RatingColumns:
-    """None means the column with a usual name, or else the next one that has no role."""
+    """None is to be found by the columns' names and contents."""
 
     user: str | None = None
     item: str | None = None
@@ -36,52 +38,52 @@ class RatingColumns:
 
 def read_ratings_file(
     path: Source, columns: RatingColumns, reading: Reading
-) -> tuple[Pairs, np.ndarray]:
-    def is_header(cells: pd.DataFrame) -> bool:
-        first = cells.iloc[0].tolist()
-        if columns.rating in first and not str(columns.rating).isdigit():
-            return True
-        return not (look_numerical(first[:3]).any() or (len(first) > 2 and first[2] in HOLES))
-
-    table = read_table(path, "ratings", reading, is_header, comments=True)
-    user, item, rating = _find(table, dataclasses.asdict(columns))
-    ratings = table.numbers(rating, "--rating").to_numpy()
-    if (holes := np.flatnonzero(np.isnan(ratings))).size:
-        raise ValueError(
-            f"{table.place(holes[0])}: the rating {table.cells[rating].iloc[holes[0]]!r} is not a "
-            "number. Leave out the pairs that have no rating, and list them under --pairs."
-        )
-    if ratings.size == 0:
+) -> tuple[Table, Pairs, np.ndarray]:
+    """The rows that have a rating. One that is a hole says nothing, so its row is left out."""
+    named = dataclasses.asdict(columns)
+    table = read_table(path, "ratings", reading, Expected(names=named.values(), is_list=True))
+    if not len(table):
         raise ValueError(f"{table.name} has a header but no ratings.")
-    return _pairs(table, user, item), ratings
+    given = {role: name and table.find(name, f"--{role}") for role, name in named.items()}
+    *sides, rating = choose_rating_roles(table, given)
+    table.roles[rating] = "rating"
+    ratings = numbers(table, rating, ". Write a plain number, or pass --missing with it").to_numpy()
+    refuse_stand_in(table, rating, ratings)
+    if not (rated := ~np.isnan(ratings)).any():
+        raise ValueError(f"Column {rating!r} of {table.name} holds no rating.")
+    if not rated.all():
+        count, first = np.sum(~rated), table.place(int(rated.argmin()))
+        _log.warning("Rows that have no rating, and are left out: %d, such as %s.", count, first)
+    pairs = _pairs(table, sides, rated)
+    for side in pairs.ids:
+        refuse_holes_as_ids(table, side, side)
+    return table, pairs, ratings[rated]
 
 
-def read_pairs_file(path: Source, known: list[pd.Index]) -> Pairs:
-    """Its columns are found by the names that `known`, the ratings' ids, have."""
-
-    def is_header(cells: pd.DataFrame) -> bool:
-        first = cells.iloc[0].tolist()[:2]
-        return not (look_numerical(first).any() or any(ids.isin(first).any() for ids in known))
-
-    table = read_table(path, "pairs", None, is_header, comments=True)
-    names = [ids.name if ids.name in table.cells.columns else None for ids in known]
-    return _pairs(table, *_find(table, dict(zip(("user", "item"), names, strict=True))))
-
-
-def _find(table: Table, given: dict[str, Hashable]) -> list[Hashable]:
-    found = [name or table.named(*_USUAL_NAMES[role]) for role, name in given.items()]
-    others = [column for column in table.cells.columns if column not in (*found, "")]
-    if len(others) < found.count(None):
-        raise ValueError(f"{table.name} needs {len(given)} columns: {', '.join(given)}.")
-    return [others.pop(0) if name is None else name for name in found]
+def read_pairs_file(path: Source, known: list[pd.Index]) -> tuple[Table, Pairs]:
+    """`known` has the ratings' users and items, and the names of their columns."""
+    ids = [canonical_ids(side.to_series()) for side in known]
+    expected = Expected(names=[side.name for side in known], ids=ids[0] | ids[1], is_list=True)
+    table = read_table(path, "pairs", None, expected)
+    given = {role: table.lookup(side.name) for role, side in zip(_SIDES, known, strict=True)}
+    sides = choose_rating_roles(table, given)
+    if None in given.values():  # Columns in the other order show by their ids.
+        found = [canonical_ids(table.columns[name]) for name in sides]
+        if len(found[0] & ids[1]) + len(found[1] & ids[0]) > 2 * sum(
+            len(ours & theirs) for ours, theirs in zip(found, ids, strict=True)
+        ):
+            sides.reverse()
+    return table, _pairs(table, sides)
 
 
-def _pairs(table: Table, user: Hashable, item: Hashable) -> Pairs:
+def _pairs(table: Table, names: list[Hashable], rows: np.ndarray | slice = slice(None)) -> Pairs:
     """Ids are sorted, so that the order of the rows changes nothing."""
     pairs = Pairs([], [])
-    for name, role in ((user, "user"), (item, "item")):
-        codes, ids = pd.factorize(table.ids(name, f"--{role}"))
-        ids = as_text(pd.Index(np.asarray(ids), name=role if str(name).isdigit() else name))
+    for name, role in zip(names, _SIDES, strict=True):
+        table.roles[name] = role
+        codes, ids = table.ids(name)
+        codes, used = pd.factorize(codes[rows])
+        ids = as_text(ids[used].rename(role if str(name).isdigit() else name))
         pairs.ids.append(ids.sort_values())
         pairs.positions.append(pairs.ids[-1].get_indexer(ids)[codes])
     return pairs

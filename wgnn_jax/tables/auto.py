@@ -58,7 +58,8 @@ def fit(
     settings: Settings, table: Encoded, held: np.ndarray, seed: int, progress: Progress
 ) -> tuple[Params, Findings]:
     """Learn to fill the table. The cells marked in `held` stop the first fit and set the blend."""
-    (x, owner, categorical), rng, key = table, np.random.default_rng(seed), jax.random.key(seed)
+    x, owner, categorical, limits = table
+    rng, key = np.random.default_rng(seed), jax.random.key(seed)
     block, tried = min(512, 1 << len(x).bit_length(), max(8, 2**16 // x.shape[1])), held.any(axis=1)
 
     # 1. Standardise each numerical column, and choose its warp.
@@ -66,7 +67,7 @@ def fit(
     unit = np.where(categorical | (np.nanstd(x, axis=0) == 0), 1, np.nanstd(x, axis=0))
     x = ((x - centre) / unit).astype(jax.dtypes.canonicalize_dtype(float))
     shuffled, shown = rng.permutation(len(x)), np.where(held, np.nan, x)
-    layout = warps.fit_layout(x, shuffled, owner, categorical)
+    layout = warps.fit_layout(x, shuffled, owner, categorical, (limits - centre) / unit)
 
     sample = gaussian.rows_to_fit(shuffled)
     noise = rng.standard_normal((len(sample), x.shape[1]), x.dtype)

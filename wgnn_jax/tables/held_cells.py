@@ -22,6 +22,7 @@ class Encoded(NamedTuple):
     x: np.ndarray  # [rows, width], with NaN in the holes
     owner: np.ndarray  # [width]: the table's column that each encodes
     categorical: np.ndarray  # [width]: booleans
+    limits: np.ndarray  # [2, width]: the least and the greatest fill
 
 
 class Findings(NamedTuple):

@@ -117,7 +117,9 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         params, held_by_column, curve = None, [], np.empty((0, 2))
         if width:
             values = _sampled(encoder.read(table), _MOST_CELLS // width, rng)
-            encoded = Encoded(encoder.one_hot(values), encoder.owners, encoder.categorical)
+            encoded = Encoded(
+                encoder.one_hot(values), encoder.owners, encoder.categorical, encoder.limits
+            )
             held = choose_held(values, rng)
             params, (scores, curve) = method.fit(
                 settings, encoded, held[:, encoder.owners], seed, progress or ignore

@@ -55,7 +55,7 @@ def fit(
 ) -> tuple[Params, Findings]:
     """Learn to fill the table. The cells marked in `held` only stop the training."""
     progress("Training", 0, 1)
-    (x, owner, categorical), dtype = table, jax.dtypes.canonicalize_dtype(float)
+    (x, owner, categorical, _), dtype = table, jax.dtypes.canonicalize_dtype(float)
 
     # 1. Scale each column to [0, 1].
     low, shown = np.nanmin(x, axis=0), np.where(held, np.nan, x)

@@ -27,7 +27,7 @@ class Layout(NamedTuple):
     owner: Array  # [width]: the table's column that each encodes
     categorical: Array  # [width]: booleans
     warp: Array  # [4, width]: warped = (asinh((standard - warp[0]) / warp[1]) - warp[2]) / warp[3]
-    limits: Array  # [2, width]: the least and the greatest standard value seen
+    limits: Array  # [2, width]: the least and the greatest standard value of a fill
 
     def warped(self, x: Array) -> Array:
         return (jnp.arcsinh((x - self.warp[:1]) / self.warp[1:2]) - self.warp[2:3]) / self.warp[3:]
@@ -47,13 +47,18 @@ warped = jax.jit(Layout.warped)
 
 
 def fit_layout(
-    x: np.ndarray, shuffled: np.ndarray, owner: np.ndarray, categorical: np.ndarray
+    x: np.ndarray,
+    shuffled: np.ndarray,
+    owner: np.ndarray,
+    categorical: np.ndarray,
+    limits: np.ndarray,
 ) -> Layout:
     """For the standard cells `x`, whose rows `shuffled` lists in a random order."""
     sample = x[shuffled[:_ROWS]]
     warps = [_best_warp(*column) for column in zip(sample.T, categorical, strict=True)]
-    limits = np.stack([np.nanmin(x, axis=0), np.nanmax(x, axis=0)])
-    return Layout._make((owner, categorical, np.array(warps, x.dtype).T.copy(), limits))
+    return Layout._make(
+        (owner, categorical, np.array(warps, x.dtype).T.copy(), limits.astype(x.dtype))
+    )
 
 
 def _best_warp(cells: np.ndarray, categorical: bool) -> tuple[float, float, float, float]:

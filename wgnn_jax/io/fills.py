@@ -1,0 +1,55 @@
+"""Writing a user's table again with only its holes changed, in its own format or in another."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from wgnn_jax.io.formats.files import suffix_of
+from wgnn_jax.io.holes import QUOTED
+from wgnn_jax.io.output import FORMATS, TEXT_FORMATS, replacing, write_table
+from wgnn_jax.io.reading import Fill, Fills
+from wgnn_jax.io.tables import Table
+
+
+def output_formats(source: Path) -> tuple[str, ...]:
+    """The suffixes that a filled copy of `source` may have."""
+    return tuple(filter(None, dict.fromkeys([*FORMATS, suffix_of(source), source.suffix.lower()])))
+
+
+def find_fills(table: Table, holed: pd.DataFrame, filled: pd.DataFrame) -> Fills:
+    """`holed` is some of the table's columns as they were read, and `filled` the same, filled."""
+    fills = {}
+    for place, name in enumerate(table.columns):
+        if name in filled:
+            changed = (holed[name].isna() & filled[name].notna()).to_numpy(copy=True)
+            changed[table.contents.locked.get(place, [])] = False
+            if changed.any():
+                values, write = filled[name][changed], table.styles[name].write
+                fills[place] = Fill(np.flatnonzero(changed), values, write(values) if write else [])
+    return fills
+
+
+def write_filled(path: Path, table: Table, filled: pd.DataFrame, fills: Fills) -> None:
+    contents, suffix = table.contents, suffix_of(path)
+    if contents.write_back is not None and (suffix in contents.suffixes or suffix not in FORMATS):
+        with replacing(path) as draft:
+            contents.write_back(draft, fills)
+        return
+    columns = {}
+    for place, (name, cells) in enumerate(table.columns.items()):
+        kind = table.styles[name].kind if name in filled else "categories"
+        if isinstance(cells, pd.Series):
+            columns[name] = filled[name].array if name in filled else cells.array
+        elif kind != "categories" and suffix not in TEXT_FORMATS:
+            columns[name] = filled[name].array
+        else:
+            texts = cells.to_pandas().replace(QUOTED).to_numpy(object, copy=True)
+            if name in filled:
+                texts[filled[name].isna().to_numpy()] = None
+            if (fill := fills.get(place)) is not None:
+                texts[fill.rows] = (
+                    [str(x) for x in fill.values] if suffix not in TEXT_FORMATS else fill.texts
+                )
+            columns[name] = texts
+    write_table(path, pd.DataFrame(columns))
