@@ -2,6 +2,7 @@
 # The form `name as name` tells type checkers that the name is exported.
 
 from . import nn as nn
+from . import nodes as nodes
 from .datasets.graphs import Dataset as Dataset
 from .datasets.graphs import load_dataset as load_dataset
 from .datasets.ratings import load_ratings as load_ratings
@@ -24,6 +25,7 @@ from .nodes.classifier import WGNNClassifier as WGNNClassifier
 from .nodes.embed import embed as embed
 from .nodes.filling.attributes import fill_attributes as fill_attributes
 from .nodes.filling.histograms import fill_histograms as fill_histograms
+from .nodes.regressor import WGNNRegressor as WGNNRegressor
 from .ratings.completer import WGNNCompleter as WGNNCompleter
 from .tables.imputer import GINNImputer as GINNImputer
 from .transport.barycenters import Barycenters as Barycenters

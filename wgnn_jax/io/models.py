@@ -27,6 +27,7 @@ FORMAT_VERSION = 2
 # The format's name for each kind of model, and where its class is. Each is imported when needed.
 _KINDS = {
     "classifier": "wgnn_jax.nodes.classifier:WGNNClassifier",
+    "regressor": "wgnn_jax.nodes.regressor:WGNNRegressor",
     "completer": "wgnn_jax.ratings.completer:WGNNCompleter",
     "imputer": "wgnn_jax.tables.imputer:GINNImputer",
 }
@@ -37,7 +38,7 @@ class CommandNotes:
     """What a command saves beside its model, so that `wgnn predict` reads files as it did."""
 
     flags: dict[str, object] = dataclasses.field(default_factory=dict)
-    label: str | None = None  # the column that a classifier was trained on
+    label: str | None = None  # the column that a classifier or regressor was trained on
     # For a completer's users and then its items: their column's name, and the id at each position.
     ids: list[tuple[Hashable, list[str]]] | None = None
 
@@ -53,7 +54,7 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
     """Write a fitted model to a file, whole or not at all.
 
     Args:
-        model: A `WGNNClassifier`, `WGNNCompleter` or `GINNImputer`.
+        model: A `WGNNClassifier`, `WGNNRegressor`, `WGNNCompleter` or `GINNImputer`.
         path: The file to write, or to replace.
 
     Raises:
@@ -83,7 +84,7 @@ def load(path: str | os.PathLike) -> BaseEstimator:
         path: The file to read.
 
     Returns:
-        The fitted `WGNNClassifier`, `WGNNCompleter` or `GINNImputer`.
+        The fitted `WGNNClassifier`, `WGNNRegressor`, `WGNNCompleter` or `GINNImputer`.
 
     Raises:
         ValueError: If the file is damaged, is not a saved model, or is from a newer release.

@@ -1,7 +1,7 @@
 """Checking node attributes, finding their holes, and filling those for the SVD."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -22,9 +22,13 @@ from wgnn_jax.graph.construct import GraphLike, count_nodes
 from wgnn_jax.graph.segments import Graph, ShardedGraph
 from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.memory import check_memory
+from wgnn_jax.nodes.cells import Cells
+from wgnn_jax.nodes.tokens import Tokens, holds_tokens, is_token_lists
 
 # Squared singular values must fit in float32.
 MAX_MAGNITUDE = 1e15
+# A column whose range is less than this share of its size would lose precision in float32.
+NARROW_RANGE = 1e-3
 _HOLE_BYTES = 30  # The peak memory for each hole that a sparse matrix stores.
 
 # What a caller may pass as attributes. A JAX `BCOO` counts among the sparse matrices, and the
@@ -62,6 +66,7 @@ class Attributes:
     values: np.ndarray | csr_array  # [nodes, attributes]
     blank: np.ndarray  # [nodes]
     encoder: ColumnEncoder | None = None  # of the DataFrame that the values came from
+    tokens: tuple[Tokens, ...] = ()  # its columns of lists, whose counts are the last values
 
     @cached_property
     def holes(self) -> np.ndarray | csr_array:
@@ -79,6 +84,41 @@ class Attributes:
         """Of the observed cells."""
         holes = self.holes[np.flatnonzero(~self.blank)] if self.blank.any() else self.holes
         return holes.shape[0] - holes.sum(axis=0)
+
+    @property
+    def hole_shares(self) -> np.ndarray:
+        return self.row_holes / self.values.shape[1]
+
+    def blanked(self, nodes: np.ndarray) -> "Attributes":
+        """With every cell of these `nodes` a hole."""
+        blank, values = self.blank.copy(), self.values.copy()
+        blank[nodes] = True
+        if isinstance(values, np.ndarray):
+            values[nodes] = np.nan
+        else:  # The zeros stay stored, so that the matrix keeps its shapes on the device.
+            values.data[np.repeat(blank, np.diff(values.indptr))] = 0
+        return dataclasses.replace(self, values=values, blank=blank)
+
+    def shuffled(
+        self, nodes: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+    ) -> "Attributes":
+        """With these `columns` shuffled together among these `nodes`, none of which is blank."""
+        moved = np.arange(len(self.blank))
+        moved[nodes] = rng.permutation(nodes)
+        if isinstance(self.values, np.ndarray):
+            values = self.values.copy()
+            values[:, columns] = self.values[np.ix_(moved, columns)]
+        else:
+            cells = self.values.tocoo()
+            rows = np.where(np.isin(cells.col, columns), moved[cells.row], cells.row)
+            values = csr_array((cells.data, (rows, cells.col)), cells.shape)
+        return dataclasses.replace(self, values=values)
+
+    def correlations(self, nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """For each column, a multiple of its squared correlation with the nodes' centred targets."""
+        x = self._with(self.column_means())[nodes].astype(float)
+        variance = (x * x).mean(axis=0) - x.mean(axis=0) ** 2
+        return np.sum((x.T @ targets) ** 2, axis=1) / np.where(variance > 0, variance, np.inf)
 
     def missingness(self) -> Missingness:
         (nodes, columns), holes = self.values.shape, self.row_holes
@@ -147,21 +187,58 @@ class Schema:
 
     width: int
     encoder: ColumnEncoder | None
+    tokens: tuple[Tokens, ...]
+    origin: np.ndarray  # [width]: what is taken from each column before it goes to the device
 
     @classmethod
     def of(cls, attributes: Attributes) -> "Schema":
-        return cls(attributes.values.shape[1], attributes.encoder)
+        x = attributes.values
+        origin, full = np.zeros(x.shape[1]), slice(None)
+        if x.dtype == np.float64:
+            if not isinstance(x, np.ndarray):  # A sparse column with a zero has a wide range.
+                stored = np.bincount(x.indices, minlength=x.shape[1])
+                full = np.flatnonzero(stored == np.sum(~attributes.blank))
+            cells = attributes.dense_columns(full)
+            low, high = np.fmin.reduce(cells), np.fmax.reduce(cells)
+            origin[full] = np.where((low < high) & (high - low < NARROW_RANGE * abs(low)), low, 0)
+        return cls(x.shape[1], attributes.encoder, attributes.tokens, origin)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the fit had no attributes, for which one column of zeros stands."""
+        return self.encoder is not None and not (self.encoder.columns or self.tokens)
+
+    def places(self) -> dict[Hashable, np.ndarray]:
+        """Where each of the user's columns is among the values."""
+        if self.encoder is None:
+            return {j: np.array([j]) for j in range(self.width)}
+        columns = [*self.encoder.modelled, *self.tokens]
+        ends = np.cumsum([column.width for column in columns])
+        return {c.name: np.arange(end - c.width, end) for c, end in zip(columns, ends, strict=True)}
+
+    def cells(self, attributes: Attributes) -> Cells:
+        """The attributes on the device."""
+        x, shifted = attributes.values, self.origin.any()
+        if isinstance(x, np.ndarray):
+            return Cells.of(x - self.origin if shifted else x)
+        if shifted:
+            x = x - csr_array(~attributes.blank[:, None] * 1.0) @ csr_array(self.origin[None])
+        return Cells.of(x)._replace(blank=attributes.blank)
 
 
 def read_nodes(
     graph: GraphLike | ShardedGraph,
-    x: Matrix,
+    x: Matrix | None,
     observed: Matrix | None,
     schema: Schema | None = None,
 ) -> tuple[Graph, Rows, Attributes]:
     """The graph with a node for each row of `x`, those rows, and their `read_attributes`."""
+    if isinstance(x, pd.Series) and is_token_lists(x):
+        x = x.to_frame("tokens")
     joined, rows = join_graph(graph, x)
     x, observed = to_pandas(x), align_observed(observed, x, rows)
+    if x is None or is_token_lists(x):
+        x = pd.DataFrame(index=range(rows.count)) if x is None else pd.DataFrame({"tokens": x})
     # The column that holds the ids is not an attribute. With a schema, columns are found by name.
     if rows.id_column is not None and (schema is None or schema.encoder is None):
         x, observed = rows.without_ids(with_holes(x, *read_observed(observed, np.shape(x)))), None
@@ -177,21 +254,28 @@ def read_attributes(
     With the `schema` of a fit, `x` is encoded as it was then, and may be all holes.
     """
     cells = as_cells(x)
-    if cells.ndim != 2 or cells.shape[0] != num_nodes or cells.shape[1] == 0:
+    is_table = isinstance(cells, pd.DataFrame)
+    if cells.ndim != 2 or cells.shape[0] != num_nodes or not (cells.shape[1] or is_table):
         raise ValueError(
             f"x must have a row for each of the graph's {num_nodes} nodes and at least one column, "
             f"got shape {cells.shape}."
         )
     blank, known = read_observed(observed, cells.shape)
     encoder = None if schema is None else schema.encoder
-    if scipy.sparse.issparse(cells):
+    tokens = _token_columns(cells, schema)
+    if tokens:
+        table = with_holes(cells, blank, known)
+        values, blank, encoder = _with_tokens(table, tokens, encoder, schema is None)
+    elif is_table and (schema.is_empty if schema else cells.columns.empty):
+        values, blank, encoder = np.zeros((num_nodes, 1)), np.zeros_like(blank), ColumnEncoder(())
+    elif scipy.sparse.issparse(cells):
         values = _sparse(cells, blank, known)
     else:
         values, encoder = _dense(cells, blank, known, encoder, schema is None)
     if schema is not None and values.shape[1] != schema.width:
         raise ValueError(f"x has {values.shape[1]} columns, and had {schema.width} in fit.")
     _check_magnitude(values)
-    attributes = Attributes(values, blank, encoder)
+    attributes = Attributes(values, blank, encoder, tokens)
     if schema is None and (values.shape[1] == 0 or attributes.missingness().rate == 1):
         raise ValueError("Nothing is observed: every attribute of every node is missing.")
     return attributes
@@ -271,6 +355,27 @@ def _dense(
                 f"{MAX_CATEGORIES:,} values."
             )
     return encoder.one_hot(encoder.read(table)), encoder
+
+
+def _token_columns(cells: object, schema: Schema | None) -> tuple[Tokens, ...]:
+    names = cells.columns if isinstance(cells, pd.DataFrame) else ()
+    if schema is None:
+        columns = cells.items() if isinstance(cells, pd.DataFrame) else ()
+        return tuple(Tokens.fit(column) for _, column in columns if holds_tokens(column))
+    if absent := [column.name for column in schema.tokens if column.name not in names]:
+        raise ValueError(f"The lists of tokens {absent[0]!r} were there in fit, and are not now.")
+    return schema.tokens
+
+
+def _with_tokens(
+    table: pd.DataFrame, tokens: tuple[Tokens, ...], encoder: ColumnEncoder | None, fitting: bool
+) -> tuple[csr_array, np.ndarray, ColumnEncoder | None]:
+    """The other columns and then the tokens' counts; the blank nodes; the others' encoder."""
+    names, nobody = [column.name for column in tokens], np.zeros(len(table), bool)
+    others, encoder = _dense(table.drop(columns=names), nobody, None, encoder, fitting)
+    blank = np.isnan(others).all(axis=1) & table[names].isna().to_numpy().all(axis=1)
+    counts = [column.counts(table[column.name]) for column in tokens]
+    return _sparse(scipy.sparse.hstack([csr_array(others), *counts]), blank, None), blank, encoder
 
 
 def _sparse(x: scipy.sparse.sparray, blank: np.ndarray, known: np.ndarray | None) -> csr_array:

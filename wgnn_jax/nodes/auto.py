@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
@@ -84,7 +85,7 @@ class Fitted(NamedTuple):
     seen: Seen
     folds: Folds
     without_fold: list[Params]  # for each fold, the model that never trained on it
-    held_out: Array  # [room, outputs]: those models' predictions for the folds' rows
+    held_out: Array  # those models' predictions for the folds' rows
     curves: tuple[Array, Array]
 
 
@@ -165,7 +166,8 @@ def predict(
             another one, and no target need be known.
 
     Returns:
-        Probabilities `[nodes, classes]`, or numbers `[nodes]`. A node's own known target counts.
+        Probabilities `[nodes, classes]`, or numbers `[nodes]`. A node's own known target counts,
+        and a known number comes back as it is.
 
     Raises:
         ValueError: If the shapes disagree with each other, or with those of the fit.
@@ -204,7 +206,7 @@ def fit_folds(
 
     # 4. With many labels, set each node apart from its neighbours. If the labels can't be counted
     # here, the models that need many are built anyway, and get no weight if there are few.
-    count, room = _count(known), _room(known, validation)
+    count, room = is_known(known).sum(), _room(known, validation)
     many = base_models.has_many_labels(count, nodes, classes, len(embedder.s))
     scale, folds, depths = _deal(key, known, validation, room)
     seen = Seen(features, None, depths)
@@ -240,7 +242,8 @@ def fit_folds(
         Params(settings, embedder, scale, depths, member.models, stack)
         for member, stack in zip(members, stacked.stacks, strict=True)
     )
-    return Fitted(params, seen, folds, without_fold, stacked.held_out, stacked.curves)
+    held_out = stacked.held_out if scale is None else _in_units(stacked.held_out, scale)
+    return Fitted(params, seen, folds, without_fold, held_out, stacked.curves)
 
 
 def look_at(
@@ -265,7 +268,7 @@ def predict_from(params: Params, seen: Seen, known: ArrayLike) -> Array:
     targets = as_targets(known, params.scale)
     scores = base_models.scores(params.base_models, seen, targets)
     predicted = stacking.predict(params.stack, seen, scores, targets)
-    return predicted if params.scale is None else params.scale.undo(predicted)[:, 0]
+    return predicted if params.scale is None else _in_units(predicted, params.scale, known)
 
 
 def embed(
@@ -284,6 +287,18 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
     if not is_traced(embedder):
         rank = max(1, int(np.count_nonzero(np.asarray(embedder.s))))
     return _mean_depth(features.depths, embedder.vt, rank)
+
+
+def is_known(known: AnyArray) -> AnyArray:
+    """`[nodes]` booleans, from targets as `fit` takes them."""
+    return known.any(axis=1) if known.ndim == 2 else known == known
+
+
+def only(known: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+    """The same targets, but unknown outside these `nodes`."""
+    fewer = np.full_like(known, 0 if known.ndim == 2 else np.nan)
+    fewer[nodes] = known[nodes]
+    return fewer
 
 
 @quick_jit("rank")
@@ -357,6 +372,12 @@ def _cost(s: Array, squared: bool, epsilon: float) -> Array:
     return scaled_cost(s, 2, squared, epsilon)
 
 
+@quick_jit(optimize=False)
+def _in_units(standard: Array, scale: Standard, known: Array | None = None) -> Array:
+    predicted = scale.mean + standard[:, 0] * scale.deviation
+    return predicted if known is None else jnp.where(jnp.isnan(known), predicted, known)
+
+
 def _narrow(settings: Settings, cells: Cells) -> bool:
     return cells.shape[1] <= settings.rank
 
@@ -374,15 +395,11 @@ def _as_known(name: str, known: ArrayLike, nodes: int, like: AnyArray | None = N
     return array
 
 
-def _count(known: AnyArray) -> AnyArray:
-    return (known.any(axis=1) if known.ndim == 2 else known == known).sum()
-
-
 def _room(known: AnyArray, validation: AnyArray | None) -> int:
     """A bound on the labelled nodes, rounded up so that similar fits share their programs."""
     if is_traced(known, validation):
         return len(known)
-    count = int(_count(known) + (0 if validation is None else _count(validation)))
+    count = sum(int(is_known(x).sum()) for x in (known, validation) if x is not None)
     return min(len(known), round_up(max(count, 1), max(128, 2 ** count.bit_length() // 16)))
 
 

@@ -1,27 +1,46 @@
 """Node classification with missing attributes."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping
 from typing import Self
 
 import numpy as np
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from wgnn_jax.embedding.pullback import Embedding
 from wgnn_jax.graph.construct import GraphLike, count_nodes, placed
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, seed_of
-from wgnn_jax.memory import check_memory
-from wgnn_jax.nodes import auto, paper
-from wgnn_jax.nodes.attributes import Attributes, Matrix, Missingness, Schema, read_nodes
-from wgnn_jax.nodes.evaluation import Trial, estimate_accuracy
-from wgnn_jax.nodes.labels import align_labels, read_known, read_labels
+from wgnn_jax.nodes import auto, metrics, paper
+from wgnn_jax.nodes.attributes import Matrix, Missingness, Schema, read_nodes
+from wgnn_jax.nodes.estimator import Job, NodeEstimator, check_room
+from wgnn_jax.nodes.evaluation import Findings, Sample
+from wgnn_jax.nodes.fitted_graph import Importances
+from wgnn_jax.nodes.labels import (
+    Labels,
+    align_labels,
+    one_hot,
+    read_class_weights,
+    read_known,
+    read_labels,
+)
 
 
-class WGNNClassifier(BaseEstimator):
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    """Held-out nodes, each with its class and the one predicted without its label."""
+
+    classes: np.ndarray
+    predicted: np.ndarray
+
+
+@dataclasses.dataclass(repr=False, eq=False, kw_only=True)
+class _Arguments(NodeEstimator):
+    class_weight: str | Mapping[Hashable, float] | None = None
+
+
+class WGNNClassifier(_Arguments):
     """Classifies a graph's nodes from a WGNN embedding of their incomplete attributes.
 
     A setting left at None takes the preset's value, which docs/classification.md lists. One that
@@ -44,6 +63,9 @@ class WGNNClassifier(BaseEstimator):
         patience: Under `"paper"`, the epochs without a better validation score that end training.
         estimate: Whether to estimate the accuracy, which takes up to five more fits on the same
             embedding. `"auto"` does, and `"paper"` does not.
+        explain: Under `"auto"`, whether to find `importances_`, which takes an embedding a column.
+        class_weight: `"balanced"`, or a weight for each label, to find more of the rare classes.
+            The probabilities are multiplied by the weights, and so are no longer calibrated.
 
     Attributes:
         classes_: The training labels, sorted: the columns of `predict_proba`.
@@ -52,6 +74,12 @@ class WGNNClassifier(BaseEstimator):
         settings_: Every setting as used, with what the validation labels chose.
         estimated_accuracy_, accuracy_interval_: On the unlabelled nodes, with a 95% interval, from
             training labels held out of a whole fit. None without an estimate, or labels to spare.
+        scores_: The same estimate of `accuracy`, `roc_auc`, `average_precision` and each label's
+            `recall`; and the `baseline_accuracy`, which is the commonest known label's share.
+        out_of_fold_: `[nodes, classes]`: for each held-out node, the probabilities from a fit that
+            did not see its label; NaN for the others. `"auto"` holds out every label in turn.
+        importances_: With `explain`, how far the held-out score falls without each of the
+            `columns`, the `neighbor_attributes` and the `neighbor_labels`.
         curve_: `[points, 2]`: training steps, and the validation loss or error at each.
         trial_: Those held-out labels, and what was predicted for them.
 
@@ -76,50 +104,15 @@ class WGNNClassifier(BaseEstimator):
     trial_: Trial | None
     estimated_accuracy_: float | None
     accuracy_interval_: tuple[float, float] | None
-
-    def __init__(
-        self,
-        preset: str = "auto",
-        random_state: int | None = 0,
-        *,
-        rank: int | None = None,
-        layers: int | None = None,
-        hops: int | None = None,
-        epsilon: float | None = None,
-        max_iterations: int | None = None,
-        tolerance: float | None = None,
-        fill: str | None = None,
-        cost: str | None = None,
-        hidden: int | Sequence[int] | None = None,
-        dropout: float | None = None,
-        learning_rate: float | None = None,
-        weight_decay: float | Sequence[float] | None = None,
-        max_epochs: int | None = None,
-        patience: int | None = None,
-        estimate: bool | None = None,
-    ) -> None:
-        self.preset = preset
-        self.random_state = random_state
-        self.rank = rank
-        self.layers = layers
-        self.hops = hops
-        self.epsilon = epsilon
-        self.max_iterations = max_iterations
-        self.tolerance = tolerance
-        self.fill = fill
-        self.cost = cost
-        self.hidden = hidden
-        self.dropout = dropout
-        self.learning_rate = learning_rate
-        self.weight_decay = weight_decay
-        self.max_epochs = max_epochs
-        self.patience = patience
-        self.estimate = estimate
+    scores_: dict[str, object] | None
+    out_of_fold_: np.ndarray | None
+    importances_: Importances | None
+    class_weights_: np.ndarray | None
 
     def fit(
         self,
         graph: GraphLike,
-        x: Matrix,
+        x: Matrix | None,
         y: ArrayLike,
         train_mask: ArrayLike | None = None,
         val_mask: ArrayLike | None = None,
@@ -136,6 +129,7 @@ class WGNNClassifier(BaseEstimator):
         Args:
             graph: Anything that `as_graph` takes.
             x: `[nodes, attributes]`: an array, a DataFrame or a sparse matrix. NaN is a hole.
+                It may also be a list of tokens for each node, or None if there are no attributes.
             y: `[nodes]`, numbers or text, with NaN or None where the label is unknown. A Series
                 may leave those nodes out.
             train_mask: `[nodes]` booleans: the nodes to train on. None means all the labelled ones
@@ -151,32 +145,33 @@ class WGNNClassifier(BaseEstimator):
 
         Raises:
             ValueError: If the shapes disagree, nothing is observed or labelled, or the masks
-                overlap; if ids can't be joined, or a label of -1 may mean unknown; or if a setting
-                is out of range, or is one that the preset does not use.
+                overlap; if ids can't be joined, a label of -1 may mean unknown, or the labels look
+                like measurements; or if a setting is out of range, or is one that the preset does
+                not use.
             MemoryError: If the job can't fit in the device's memory.
         """
         method = choose_preset(self.preset, auto, paper)
         graph, rows, attributes = read_nodes(graph, x, observed)
-        graph = placed(graph, mesh)
-        y, train_mask, val_mask = align_labels(rows, y, train_mask, val_mask)
-        labels = read_labels(y, count_nodes(graph), train_mask, val_mask)
-        holes, seed = attributes.missingness(), seed_of(self.random_state)
-        given = self.get_params()
-        del given["preset"], given["random_state"], given["estimate"]
-        settings = method.choose_settings(holes, given)
-        estimate = self.preset == "auto" if self.estimate is None else self.estimate
-        _check_memory(attributes, len(labels.classes), settings.rank)
+        y, *masks = align_labels(rows, y, train_mask, val_mask)
+        labels = read_labels(y, count_nodes(graph), *masks)
+        class_weights = read_class_weights(self.class_weight, labels)
+        seed, progress = seed_of(self.random_state), progress or ignore
+        job = Job(placed(graph, mesh), attributes, *labels[1:], seed, progress)
 
-        self.params_, findings = method.fit(
-            settings, graph, attributes, labels, estimate, seed, progress or ignore
-        )
+        if method is auto:
+            findings, own = self._fit_default(job, one_hot(labels.codes, len(labels.classes)))
+        else:
+            findings, own = self._fit_paper(job, labels), None
 
-        self.schema_ = Schema.of(attributes)
-        self.classes_, self.missingness_ = labels.classes, holes
-        self.probabilities_, self.embedding_ = findings.probabilities, findings.embedding
-        self.settings_ = dataclasses.asdict(settings) | findings.chosen
-        self.curve_, self.trial_ = findings.curve, findings.trial
-        self.estimated_accuracy_, self.accuracy_interval_ = estimate_accuracy(findings, labels)
+        _, sample = self._keep(job, findings, own)
+        self.classes_, self.class_weights_ = labels.classes, class_weights
+        self.probabilities_ = self._weighed(findings.predictions)
+        self.trial_ = self.out_of_fold_ = self.scores_ = None
+        self.estimated_accuracy_ = self.accuracy_interval_ = None
+        if sample is not None:
+            self.out_of_fold_, held = self._weighed(findings.out_of_fold), findings.held
+            self.trial_ = Trial(labels.codes[held], self.out_of_fold_[held].argmax(axis=1))
+            self._judge(sample, labels)
         return self
 
     def predict_proba(
@@ -202,17 +197,13 @@ class WGNNClassifier(BaseEstimator):
             ValueError: If only one of `graph` and `x` is given, the columns are not those of the
                 fit, ids can't be joined, or a known label is not among `classes_`.
         """
-        check_is_fitted(self, "classes_")
-        if graph is None and x is None and known_labels is None and observed is None:
+        if not self._is_new(graph, x, known_labels, observed):
             return self.probabilities_.copy()
-        if graph is None or x is None:
-            raise ValueError("Pass both a graph and its attributes x, or nothing at all.")
-        graph, rows, attributes = read_nodes(graph, x, observed, self.schema_)
-        nodes = count_nodes(graph)
-        labels = np.full(nodes, np.nan) if known_labels is None else known_labels
-        method = auto if isinstance(self.params_, auto.Params) else paper
-        codes = read_known(rows.align("known_labels", labels, optional=True), nodes, self.classes_)
-        return method.predict(self.params_, graph, attributes, codes)
+        graph, attributes, known = self._read_new(graph, x, known_labels, observed)
+        if isinstance(self.params_, paper.Params):
+            return self._weighed(paper.predict(self.params_, graph, attributes))
+        cells = self.schema_.cells(attributes)
+        return self._weighed(np.array(auto.predict(self.params_, graph, cells, known)))
 
     def predict(
         self,
@@ -230,9 +221,37 @@ class WGNNClassifier(BaseEstimator):
         likeliest = self.predict_proba(graph, x, known_labels, observed=observed).argmax(axis=1)
         return self.classes_[likeliest]
 
+    def _fit_paper(self, job: Job, labels: Labels) -> Findings:
+        if self.explain:
+            raise ValueError('The "paper" preset does not use explain. Leave that out.')
+        settings = paper.choose_settings(job.attributes.missingness(), self._given_settings())
+        check_room(job.attributes, len(labels.classes), settings.rank)
+        self.params_, findings = paper.fit(
+            settings, job.graph, job.attributes, labels, bool(self.estimate), job.seed, job.progress
+        )
+        self.schema_ = Schema.of(job.attributes)
+        return findings
 
-def _check_memory(attributes: Attributes, classes: int, rank: int) -> None:
-    x = attributes.values
-    floats = 2 * x.size + x.shape[0] * (8 * min(rank, x.shape[1]) + 25 * classes)
-    job = f"Classifying {x.shape[0]:,} nodes into {classes:,} classes"
-    check_memory(4 * floats, job, on_device=True)
+    def _judge(self, sample: Sample, labels: Labels) -> None:
+        judged = sample.truth, self._weighed(sample.predictions), sample.weights
+        self.estimated_accuracy_, self.accuracy_interval_ = metrics.accuracy(*judged)
+        counts = np.bincount(labels.codes[labels.codes >= 0])
+        roc_auc, average_precision = metrics.ranking(*judged)
+        recalls = metrics.recalls(*judged).tolist()
+        self.scores_ = {
+            "accuracy": self.estimated_accuracy_,
+            "baseline_accuracy": float(counts.max() / counts.sum()),
+            "roc_auc": roc_auc,
+            "average_precision": average_precision,
+            "recall": dict(zip(labels.classes.tolist(), recalls, strict=True)),
+        }
+
+    def _weighed(self, probabilities: np.ndarray) -> np.ndarray:
+        """What a fit to the weighted log loss would aim at."""
+        if self.class_weights_ is None:
+            return probabilities
+        weighed = probabilities * self.class_weights_.astype(probabilities.dtype)
+        return weighed / weighed.sum(axis=1, keepdims=True)
+
+    def _read_known(self, known_labels: ArrayLike, nodes: int) -> np.ndarray:
+        return one_hot(read_known(known_labels, nodes, self.classes_), len(self.classes_))

@@ -1,13 +1,18 @@
 """The embedding of a user's graph and attributes, without a classifier on top."""
 
+import jax
+import jax.numpy as jnp
+from jax import Array
 from jax.sharding import Mesh
 
+from wgnn_jax.arrays import is_traced
 from wgnn_jax.embedding.pullback import Embedding
 from wgnn_jax.graph.construct import GraphLike, placed
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, seed_of
 from wgnn_jax.nodes import auto, paper
-from wgnn_jax.nodes.attributes import Matrix, read_nodes
+from wgnn_jax.nodes.attributes import Matrix, Schema, read_nodes
+from wgnn_jax.nodes.cells import Cells
 from wgnn_jax.nodes.settings import EMBEDDING_SETTINGS
 
 
@@ -17,19 +22,22 @@ def embed(
     *,
     preset: str = "auto",
     observed: Matrix | None = None,
-    random_state: int | None = 0,
+    random_state: int | Array | None = 0,
     progress: Progress | None = None,
     mesh: Mesh | None = None,
     **settings: float | str | None,
 ) -> Embedding:
     """Embed a graph's nodes from their incomplete attributes and their neighbours'.
 
+    `"auto"` also works under `jit`, on a `GraphsTuple` and an array. It then keeps all `rank`
+    factors, even those that are zero.
+
     Args:
         graph: Anything that `as_graph` takes. NetworkX nodes are joined to a DataFrame's index.
         x: `[nodes, attributes]`: an array, a DataFrame or a sparse matrix, with NaN in the holes.
         preset: `"auto"`, which needs no tuning, or `"paper"`, the published method.
         observed: Booleans for each node or each cell; False makes a hole.
-        random_state: Seeds the SVD. None takes a fresh seed.
+        random_state: Seeds the SVD. None takes a fresh seed. `"auto"` also takes a JAX key.
         progress: Called with a stage's name, the parts of it that are done, and their total.
         mesh: Its devices share out the work. A graph from `shard_graph` brings its own.
         settings: Any of `rank`, `layers`, `hops`, `epsilon`, `max_iterations`, `tolerance`, `fill`
@@ -55,8 +63,26 @@ def embed(
         raise TypeError(
             f"There is no setting {unknown[0]!r}; the settings are {', '.join(EMBEDDING_SETTINGS)}."
         )
-    method = choose_preset(preset, auto, paper)
-    graph, _, attributes = read_nodes(graph, x, observed)
-    graph = placed(graph, mesh)
-    chosen = method.choose_settings(attributes.missingness(), settings)
-    return method.embed(chosen, graph, attributes, seed_of(random_state), progress or ignore)
+    method, progress = choose_preset(preset, auto, paper), progress or ignore
+    is_key = isinstance(random_state, jax.Array) and (
+        random_state.ndim == 1 or not jnp.issubdtype(random_state.dtype, jnp.integer)
+    )
+    if method is paper:
+        if is_key or is_traced(graph, x):
+            raise TypeError('"paper" takes no key and no traced input; wasserstein_layers does.')
+        graph, _, attributes = read_nodes(graph, x, observed)
+        chosen, seed = (
+            paper.choose_settings(attributes.missingness(), settings),
+            seed_of(random_state),
+        )
+        return paper.embed(chosen, placed(graph, mesh), attributes, seed, progress)
+    key = random_state if is_key else jax.random.key(seed_of(random_state))
+    if is_traced(graph, x, observed):  # Values can't be checked, or joined by id.
+        if observed is not None:
+            x = jnp.where(jnp.asarray(observed).reshape(len(x), -1), x, jnp.nan)
+        cells = Cells.of(x)
+    else:
+        graph, _, attributes = read_nodes(graph, x, observed)
+        cells = Schema.of(attributes).cells(attributes)
+    graph = graph if mesh is None else placed(graph, mesh)
+    return auto.embed(auto.choose_settings(settings), key, graph, cells, progress)

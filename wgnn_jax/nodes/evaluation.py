@@ -1,83 +1,91 @@
-"""Judging a classifier on labels held out of its fit, and all else that a fit reports."""
+"""Predictions for held-out targets, weighed to stand for the nodes whose target is unknown."""
 
-import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from wgnn_jax.embedding.pullback import Embedding
-from wgnn_jax.learning.holdout import Fold
-from wgnn_jax.learning.progress import Progress
-from wgnn_jax.nodes.labels import Labels
+from wgnn_jax.nodes import likeness
 
-_Z = 1.96  # The normal quantile of a 95% interval.
+# If this share of the unlabelled nodes lack something, they need held-out nodes that lack it too:
+# this many, or at least half their share.
+_NOTABLE_SHARE, _ENOUGH_ALIKE = 0.02, 30
 
-Model = TypeVar("Model")
-
-
-@dataclasses.dataclass(frozen=True)
-class Trial:
-    """Held-out nodes, each with its class and the one predicted without its label."""
-
-    classes: np.ndarray
-    predicted: np.ndarray
-
-    def accuracy(self, shares: np.ndarray) -> tuple[float, tuple[float, float]]:
-        """The accuracy among nodes with these class `shares`, and Wilson's 95% interval for it.
-
-        Training labels are often balanced where the graph is not, so each class is reweighted.
-        """
-        counts = np.bincount(self.classes, minlength=len(shares))
-        weights = (shares / np.maximum(counts, 1))[self.classes] + 1e-12
-        size = weights.sum() ** 2 / np.sum(weights**2)
-        p = float(np.average(self.classes == self.predicted, weights=weights))
-        middle = p + _Z**2 / (2 * size)
-        half = _Z * np.sqrt(p * (1 - p) / size + (_Z / size) ** 2 / 4)
-        low, high = (np.array([middle - half, middle + half]) / (1 + _Z**2 / size)).tolist()
-        return p, (max(min(low, p), 0.0), min(max(high, p), 1.0))
+# From what to take away from held-out nodes, to some of those nodes and their predictions then.
+Deprive = Callable[[int], tuple[np.ndarray, np.ndarray]]
 
 
 class Findings(NamedTuple):
-    """What a fit found out about its own graph. None of it is needed to classify another."""
+    """What a fit found out about its own graph. None of it is needed to predict for another."""
 
-    probabilities: np.ndarray  # [nodes, classes]
+    predictions: np.ndarray  # [nodes, classes], or [nodes] for a number
+    out_of_fold: np.ndarray  # the same, each from a fit without the node; NaN if there was none
     embedding: Embedding
     chosen: dict[str, object]  # what the validation labels chose
     curve: np.ndarray  # [points, 2]: training steps, and the validation loss or error at each
-    trial: Trial | None
+
+    @property
+    def held(self) -> np.ndarray:
+        """The nodes that have an out-of-fold prediction."""
+        return np.flatnonzero(~np.isnan(self.out_of_fold.reshape(len(self.predictions), -1)[:, 0]))
 
 
-def cross_validate(
-    train_on: Callable[[np.ndarray], tuple[Model, np.ndarray]],
-    labels: Labels,
-    folds: list[Fold],
-    progress: Progress,
-) -> tuple[Model, np.ndarray, Trial | None]:
-    """Train without each fold and judge on it; then train on all the training labels.
+class Sample(NamedTuple):
+    """Held-out nodes that stand for the unlabelled ones. A node may be in it more than once."""
 
-    `train_on` takes the nodes to train on, and gives a model and every node's probabilities. The
-    last model and its probabilities are returned, with a trial if there are any `folds`.
+    truth: np.ndarray  # classes or numbers
+    predictions: np.ndarray
+    around: np.ndarray  # their `likeness.surroundings`
+    weights: np.ndarray  # They sum to 1.
+
+
+def stand_ins(
+    findings: Findings,
+    truth: np.ndarray,
+    training: np.ndarray,
+    around: np.ndarray,
+    deprive: Deprive | None,
+) -> Sample:
+    """Weigh the held-out nodes by how like those outside `training` they are.
+
+    Nodes that lack edges, attributes or both are each stood for by held-out nodes that lack the
+    same. Where there are too few, other held-out nodes are `deprive`d of it.
     """
-    predicted, fits = [], len(folds) + 1
-    for done, fold in enumerate(folds):
-        progress("Training", done, fits)
-        predicted.append(train_on(fold.kept)[1][fold.held].argmax(axis=1))
-    progress("Training", fits - 1, fits)
-    model, probabilities = train_on(labels.training)
-    progress("Training", fits, fits)
-    if not folds:
-        return model, probabilities, None
-    held = np.concatenate([fold.held for fold in folds])
-    return model, probabilities, Trial(labels.codes[held], np.concatenate(predicted))
+    held, lacking = findings.held, likeness.lacks(around)
+    others = np.bincount(training, minlength=len(truth)) == 0
+    others = others if others.any() else ~others
+    shares = np.bincount(lacking[others], minlength=4) / others.sum()
+    counts = np.bincount(lacking[held], minlength=4)
+    scarce = counts < np.minimum(_ENOUGH_ALIKE, shares * len(held) / 2)
+    apart = np.flatnonzero(scarce & (shares >= _NOTABLE_SHARE))
+    apart = [k for k in apart if k == likeness.BOTH or (deprive and k != likeness.NOTHING)]
 
+    # Training labels are often balanced where the graph is not, so each class is reweighted.
+    usual, by_class = others & ~np.isin(lacking, apart), np.ones(len(truth))
+    if findings.predictions.ndim == 2 and usual.any():
+        classes = findings.predictions[usual].mean(axis=0, dtype=float)
+        by_class = (classes / np.maximum(np.bincount(truth[held], minlength=len(classes)), 1))[
+            truth
+        ]
 
-def estimate_accuracy(
-    findings: Findings, labels: Labels
-) -> tuple[float, tuple[float, float]] | tuple[None, None]:
-    """The accuracy to expect on the nodes that were not trained on, and its 95% interval."""
-    if findings.trial is None:
-        return None, None
-    others = np.bincount(labels.training, minlength=len(labels.codes)) == 0
-    shares = findings.probabilities[others if others.any() else ~others].mean(axis=0)
-    return findings.trial.accuracy(shares)
+    def part(nodes: np.ndarray, predictions: np.ndarray, own: np.ndarray, of: np.ndarray) -> Sample:
+        weights = likeness.balanced(own, by_class[nodes], around[of]) * of.sum() / others.sum()
+        return Sample(truth[nodes], predictions, own, weights)
+
+    parts = []
+    for kind in apart:
+        alike = others & (lacking == kind)
+        if kind == likeness.BOTH:  # Such nodes all get one prediction, whatever their target.
+            nodes, predictions = held, findings.predictions[np.full(len(held), alike.argmax())]
+        elif deprive is not None:
+            nodes, predictions = deprive(kind)
+        parts.append(part(nodes, predictions, likeness.deprived(around[nodes], kind), alike))
+    # A kind that has held-out nodes of its own is weighed by itself. The rest go together.
+    separate = [k for k in range(1, 4) if k not in apart and not scarce[k] and counts[k]]
+    group = np.where(np.isin(lacking, separate), lacking, likeness.NOTHING)
+    for kind in np.unique(group[usual]):
+        nodes = held[group[held] == kind] if (group[held] == kind).any() else held
+        alike = usual & (group == kind)
+        parts.append(part(nodes, findings.out_of_fold[nodes], around[nodes], alike))
+    return Sample(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,20 +1,24 @@
-"""Checking labels and their masks, and numbering their classes."""
+"""Checking labels or numbers and their masks, and numbering the classes."""
 
-import dataclasses
+from collections.abc import Hashable, Mapping
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
+from wgnn_jax.arrays import check_choice
 from wgnn_jax.columns.frames import to_pandas
 from wgnn_jax.columns.rows import Rows
+from wgnn_jax.learning.settings import check_number
 
 MAX_CLASSES = 1000
+# With more distinct fractions than this, or perhaps integers, labels are taken for measurements.
+_MOST_FRACTIONS, _MOST_INTEGERS = 12, 30
 
 
-@dataclasses.dataclass(frozen=True)
-class Labels:
+class Labels(NamedTuple):
     classes: np.ndarray  # the distinct training labels, sorted
     codes: np.ndarray  # [nodes]: positions in `classes`, or -1
     training: np.ndarray  # nodes
@@ -41,7 +45,35 @@ def read_labels(
     y: ArrayLike, num_nodes: int, train_mask: ArrayLike | None, val_mask: ArrayLike | None
 ) -> Labels:
     """Check `y`, in which NaN, None and `pd.NA` are missing. Labels outside the masks go unread."""
-    declared, y = _is_categorical(y), _vector("y", y, num_nodes)
+    declared = _is_categorical(y)
+    y, training, validation = split_targets(y, num_nodes, train_mask, val_mask)
+    used = training if validation is None else np.append(training, validation)
+    seen = pd.Series(y[training]).infer_objects()
+    if seen.dtype.kind == "f" and not np.isfinite(seen).all():
+        raise ValueError("y holds an infinite label; a missing label must be NaN or None.")
+    if not declared and seen.dtype.kind in "iuf" and are_measurements(seen.to_numpy(float)):
+        raise ValueError(
+            f"y has {seen.nunique():,} distinct numbers, which look like measurements. To predict "
+            "a number, use WGNNRegressor. If they are classes, pass pd.Categorical(y)."
+        )
+    classes = pd.factorize(seen, sort=True)[1]
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"The labels have {len(classes):,} distinct values, and the limit is {MAX_CLASSES:,} "
+            "classes. Are they ids or measurements?"
+        )
+    if not (declared or pd.isna(y).any()):
+        _check_minus_one(y[used])
+    codes = np.full(num_nodes, -1, np.int32)
+    codes[used] = classes.get_indexer(y[used])
+    return Labels(np.asarray(classes), codes, training, validation)
+
+
+def split_targets(
+    y: ArrayLike, num_nodes: int, train_mask: ArrayLike | None, val_mask: ArrayLike | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """`y` as a vector; the nodes that train; and those that validate, or None without a mask."""
+    y = _vector("y", y, num_nodes)
     labelled = ~pd.isna(y)
     validating = _mask("val_mask", val_mask, np.zeros(num_nodes, bool)) & labelled
     training = _mask("train_mask", train_mask, ~validating) & labelled
@@ -54,21 +86,50 @@ def read_labels(
         )
     if (both := np.flatnonzero(training & validating)).size:
         raise ValueError(f"train_mask and val_mask overlap: node {both[0]} is in both.")
-    seen = pd.Series(y[training]).infer_objects()
-    if seen.dtype.kind == "f" and not np.isfinite(seen).all():
-        raise ValueError("y holds an infinite label; a missing label must be NaN or None.")
-    classes = pd.factorize(seen, sort=True)[1]
-    if len(classes) > MAX_CLASSES:
+    return y, np.flatnonzero(training), None if val_mask is None else np.flatnonzero(validating)
+
+
+def are_measurements(labels: np.ndarray) -> bool:
+    """Whether numbers are too varied to be the names of classes."""
+    values = np.unique(labels)
+    if (values % 1).any():
+        return len(values) > _MOST_FRACTIONS
+    # Codes count from 0 or 1. Ages and years fill a range that starts later, and amounts seldom repeat.
+    if len(values) <= _MOST_INTEGERS or (values[0] <= 1 and np.ptp(values) < len(values) + 1):
+        return False
+    return bool(np.ptp(values) < 2 * len(values) or len(labels) < 4 * len(values))
+
+
+def read_numbers(name: str, y: ArrayLike, num_nodes: int) -> np.ndarray:
+    """Floats, with NaN where the number is unknown."""
+    cells = pd.Series(_vector(name, y, num_nodes))
+    numbers = pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
+    wrong = cells.notna().to_numpy() & (~np.isfinite(numbers) | (cells.dtype.kind in "mM"))
+    if wrong.any():
         raise ValueError(
-            f"The labels have {len(classes):,} distinct values, and the limit is {MAX_CLASSES:,} "
-            "classes. Are they ids or measurements?"
+            f"{name} holds {cells[wrong].tolist()[0]!r}, which is not a finite number. Mark unknown "
+            "numbers with NaN or None; to predict classes, use WGNNClassifier."
         )
-    if labelled.all() and not declared:
-        _check_minus_one(y[training | validating])
-    codes = np.full(num_nodes, -1, np.int32)
-    codes[training | validating] = classes.get_indexer(y[training | validating])
-    validation = None if val_mask is None else np.flatnonzero(validating)
-    return Labels(np.asarray(classes), codes, np.flatnonzero(training), validation)
+    return numbers
+
+
+def read_class_weights(
+    class_weight: str | Mapping[Hashable, float] | None, labels: Labels
+) -> np.ndarray | None:
+    """`[classes]`. A label that a mapping leaves out weighs 1."""
+    if class_weight is None:
+        return None
+    if not isinstance(class_weight, Mapping):
+        check_choice("class_weight", class_weight, ("balanced",))
+        # Validation labels, where there are any, set the shares that the probabilities follow.
+        counted = labels.codes[labels.training if labels.validation is None else labels.validation]
+        counts = np.maximum(np.bincount(counted[counted >= 0], minlength=len(labels.classes)), 1)
+        return counts.mean() / counts
+    names = labels.classes.tolist()
+    for name, weight in class_weight.items():
+        check_choice("A label in class_weight", name, names)
+        check_number(f"class_weight[{name!r}]", weight, zero=False)
+    return np.array([class_weight.get(name, 1.0) for name in names], float)
 
 
 def read_known(known_labels: ArrayLike, num_nodes: int, classes: np.ndarray) -> np.ndarray:
@@ -84,9 +145,9 @@ def read_known(known_labels: ArrayLike, num_nodes: int, classes: np.ndarray) -> 
     return codes
 
 
-def one_hot(codes: np.ndarray, classes: int, dtype: DTypeLike) -> np.ndarray:
+def one_hot(codes: np.ndarray, classes: int) -> np.ndarray:
     """`[nodes, classes]`, with a row of zeros where the code is -1."""
-    return (codes[:, None] == np.arange(classes)).astype(dtype)
+    return (codes[:, None] == np.arange(classes)).astype(np.float32)
 
 
 def _is_categorical(y: ArrayLike) -> bool:

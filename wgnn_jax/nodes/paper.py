@@ -21,7 +21,7 @@ from wgnn_jax.learning.settings import override
 from wgnn_jax.learning.training import Trained
 from wgnn_jax.nodes import mlp
 from wgnn_jax.nodes.attributes import Attributes, Missingness
-from wgnn_jax.nodes.evaluation import Findings, cross_validate
+from wgnn_jax.nodes.evaluation import Findings
 from wgnn_jax.nodes.labels import Labels
 from wgnn_jax.nodes.settings import checked
 
@@ -98,17 +98,22 @@ def fit(
     # 1 to 3. Everything that needs no label.
     embedder, embedding = _fit_embedder(settings, graph, attributes, seed, progress)
 
-    # 4. The head.
-    train_on = partial(fit_head, settings, embedding, labels, seed)
+    # 4. The head: without each fold that is judged, and then on all the labels.
     judged = enough_folds(stratified_folds(labels.training, labels.codes, seed)) if estimate else []
-    head, probabilities, trial = cross_validate(train_on, labels, judged, progress)
+    out_of_fold = np.full((len(labels.codes), len(labels.classes)), np.nan, np.float32)
+    for done, (kept, held) in enumerate(judged):
+        progress("Training", done, len(judged) + 1)
+        out_of_fold[held] = fit_head(settings, embedding, labels, seed, kept)[1][held]
+    progress("Training", len(judged), len(judged) + 1)
+    head, probabilities = fit_head(settings, embedding, labels, seed, labels.training)
+    progress("Training", len(judged) + 1, len(judged) + 1)
 
     params = Params(settings, embedder, head.weights)
-    return params, Findings(probabilities, embedding, head.chosen, head.curve, trial)
+    return params, Findings(probabilities, out_of_fold, embedding, head.chosen, head.curve)
 
 
-def predict(params: Params, graph: Graph, attributes: Attributes, codes: np.ndarray) -> np.ndarray:
-    """Probabilities `[nodes, classes]`. This method has no use for the known classes, `codes`."""
+def predict(params: Params, graph: Graph, attributes: Attributes) -> np.ndarray:
+    """Probabilities `[nodes, classes]`."""
     _, embedding = _embedded(params.settings, params.embedder, graph, attributes)
     return np.array(mlp.probabilities(params.head, embedding))
 

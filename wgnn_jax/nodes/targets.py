@@ -60,10 +60,6 @@ class Standard(NamedTuple):
     def __call__(self, x: Array, floor: float = 0.0) -> Array:
         return (x - self.mean[None]) / nonzero(jnp.maximum(self.deviation, floor))[None]
 
-    @quick_jit(optimize=False)
-    def undo(self, standard: Array) -> Array:
-        return self.mean[None] + standard * self.deviation[None]
-
 
 @quick_jit(optimize=False)
 def as_targets(known: Array, scale: Standard | None) -> Targets:

@@ -1,0 +1,2 @@
+from .auto import fit as fit
+from .auto import predict as predict
