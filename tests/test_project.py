@@ -29,7 +29,16 @@ LAYERS = [
     {"cli"},
 ]
 # In the jobs' folders, only these read what a user passes, and so may import pandas or sklearn.
-FRONT_DOORS = {"classifier", "attributes", "labels", "completer", "imputer", "held_cells"}
+FRONT_DOORS = {
+    "classifier",
+    "estimator",
+    "tokens",
+    "attributes",
+    "labels",
+    "completer",
+    "imputer",
+    "held_cells",
+}
 
 
 def test_every_public_name_loads():
@@ -79,7 +88,8 @@ def test_the_tests_have_the_packages_folders():
     assert folders == {path.parent.name for path in ROOT.glob("wgnn_jax/*/__init__.py")}
 
 
-PUBLIC = [getattr(wg, name) for name in wg.__all__ if name != "nn"]
+PUBLIC = [getattr(wg, name) for name in wg.__all__ if name not in ("nn", "nodes")]
+PUBLIC += [getattr(wg.nodes, name) for name in wg.nodes.__all__]
 PUBLIC += [getattr(wg.nn, name) for name in wg.nn.__all__]
 
 

@@ -148,7 +148,8 @@ def test_awkward_input_just_works(data, case, preset):
         ({"x": scipy.sparse.eye_array(N, k=2) * np.inf}, "infinite at node 0, column 2"),
         ({"x": np.full((N, 3), 1e30)}, "Rescale"),
         ({"x": pd.DataFrame({"name": [f"n{i}" for i in range(N)]})}, "ids or free text"),
-        ({"x": pd.DataFrame({"tags": [[]] * N})}, "'tags' holds neither numbers nor text"),
+        ({"x": pd.DataFrame({"tags": [{}] * N})}, "'tags' holds neither numbers nor text"),
+        ({"y": np.arange(N) / 7}, "use WGNNRegressor"),
         ({"y": np.zeros(N + 1)}, "a label for each"),
         ({"y": [None] * N}, "y has no labels"),
         ({"y": np.full(N, np.inf)}, "infinite label"),
@@ -173,6 +174,7 @@ def test_bad_input_is_named_before_any_work(data, change, message):
         {"fill": "median"},
         {"dropout": 1},
         {"weight_decay": [-1]},
+        {"class_weight": "even"},
     ],
     ids=str,
 )

@@ -214,16 +214,18 @@ def test_the_entry_points_pass_on_what_was_joined(monkeypatch):
     class Reached(Exception):
         pass
 
-    def record(settings, graph, attributes, *rest):
-        assert (graph.senders.tolist(), attributes.blank.tolist()) == ([2, 1], [True, False, False])
+    def record(graph, values, *rest):
+        assert (graph.senders.tolist(), np.isnan(values).ravel().tolist()) == ([2, 1], [1, 0, 0])
         raise Reached(*rest)
 
-    for name in ("fit", "embed"):
-        monkeypatch.setattr(auto, name, record)
+    for name in ("fit_folds", "embed"):
+        monkeypatch.setattr(
+            auto, name, lambda _, key, graph, x, *rest, **more: record(graph, x.values, *rest)
+        )
     graph, x, y = network("abc"), frame(list("abc")), pd.Series(LABELS, list("abc"))[::-1]
     with pytest.raises(Reached) as reached:
         wg.WGNNClassifier().fit(graph, x, y, observed=y != "p")
-    assert reached.value.args[0].codes.tolist() == [0, 1, 2]
+    assert reached.value.args[0].argmax(axis=1).tolist() == [0, 1, 2]
     with pytest.raises(Reached):
         wg.embed(graph, x, observed=y != "p")
     for fill in (wg.fill_attributes, lambda *given: wg.fill_histograms(*given, np.zeros((1, 1)))):

@@ -16,6 +16,7 @@ _GRAPHS = "cora, citeseer, pubmed, photo, actor, chameleon, minesweeper or synth
 _SWITCHES = {
     "header": "--header/--no-header",
     "edges_header": "--edges-header/--no-edges-header",
+    "explain": "--explain/--no-explain",
     "day_first": "--day-first/--month-first",
     "ignore_case": "--ignore-case/--keep-case",
 }
@@ -25,7 +26,7 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
     "Input": {
         "edges": (Path, None, "A table with a row for each edge."),
         "nodes": (Path, None, "A table with a row for each node: its id and attributes."),
-        "label": (str, None, "The label column; empty where unknown."),
+        "label": (str, None, "The column to predict; empty where unknown."),
         "user_graph": (Path, None, "A table of edges between users."),
         "item_graph": (Path, None, "A table of edges between items."),
         "pairs": (Path, None, "A table of users and items whose ratings to predict."),
@@ -46,6 +47,7 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
         "ignore": (list[str], None, "A column to leave out; repeatable."),
         "categorical": (list[str], None, "A column to read as categories; repeatable."),
         "numerical": (list[str], None, "A column to read as numbers; repeatable."),
+        "tokens": (list[str], None, "A column of lists, such as tags or words; repeatable."),
     },
     "Unclear files": {
         "missing": (list[str], None, "Another way in which holes are written; repeatable."),
@@ -67,9 +69,12 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
         "layers": (int, None, "Wasserstein layers. Default: the preset's."),
         "hops": (int, None, "Hops in each layer. Default: the preset's."),
         "fill": (str, None, "What goes in holes: graph (auto), zero (paper) or mean."),
+        "class_weight": (str, None, "balanced finds more of the rare classes."),
     },
     "Output": {
         "output": (Path, None, "The table to write: .csv, .tsv, .parquet, .npz or .xlsx."),
+        "held_out": (Path, None, "Write each labelled node's out-of-fold prediction."),
+        "explain": (bool, None, "Say what the score owes to each column and to the neighbours."),
         "top": (int, 10, "Without --pairs, write this many recommendations for each user."),
         "save": (Path, None, "Save the model, for wgnn predict."),
         "report": (Path, None, "Write a page of figures and plots: .html."),
@@ -84,7 +89,7 @@ EDGES = "source target weight combine directed edges_header edges_skip edges_she
 CELLS = "missing not_missing decimal day_first ignore_case"
 READING = f"{CELLS} skip header sheet"
 TABLE = f"ignore categorical numerical {READING}"
-NODES = f"edges nodes id {EDGES} {TABLE}"
+NODES = f"edges nodes id tokens {EDGES} {TABLE}"
 RESULTS = "output save report json"
 
 

@@ -33,12 +33,21 @@ def demo(flags: Flags) -> None:
 
 
 @app.command()
-@takes(f"{NODES} label {HIDING} {_DEPTH} fill {RESULTS}")
+@takes(f"{NODES} label {HIDING} {_DEPTH} fill class_weight held_out explain {RESULTS}")
 def classify(flags: Flags) -> None:
     """Predict every node's label. Writes its id, that label, then each label's probability."""
     from wgnn_jax.cli import nodes
 
     nodes.classify(flags)
+
+
+@app.command()
+@takes(f"{NODES} label hide hide_kind seed rank layers hops fill held_out explain {RESULTS}")
+def regress(flags: Flags) -> None:
+    """Predict a number for every node. Writes its id, that number, then its 90% interval."""
+    from wgnn_jax.cli import nodes
+
+    nodes.regress(flags)
 
 
 @app.command()
@@ -86,8 +95,8 @@ def predict(flags: Flags) -> None:
     model, notes = read_model(flags.model)
     # Forgetting --missing or --weight here would misread the files without a sign.
     restore(flags, notes.flags)
-    job = {"WGNNClassifier": nodes, "WGNNCompleter": ratings, "GINNImputer": tables}
-    job[type(model).__name__].predict(flags, model, notes)
+    job = {"WGNNCompleter": ratings, "GINNImputer": tables}.get(type(model).__name__, nodes)
+    job.predict(flags, model, notes)
 
 
 def main(arguments: list[str] | None = None) -> None:

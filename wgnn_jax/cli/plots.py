@@ -4,12 +4,15 @@ import base64
 import io
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+if TYPE_CHECKING:
+    from wgnn_jax.nodes.fitted_graph import Importances
 
 _BLUE, _ORANGE = "#2f6db5", "#e08a1e"
 
@@ -101,6 +104,59 @@ def confusion(trial: HeldOutLabels, classes: np.ndarray) -> Section:
     return Section("Confusion matrix", text + _part(len(shown), len(classes), "classes"), rows=rows)
 
 
+def number_fit(truth: np.ndarray, predicted: np.ndarray) -> Section | None:
+    """Known numbers against their out-of-fold predictions."""
+    if len(truth) == 0:
+        return None
+    rows = np.random.default_rng(0).permutation(len(truth))[:_MOST_POINTS]
+    figure, (axis,) = _panels(1, 1, 4)
+    axis.axline((truth.mean(), truth.mean()), slope=1, color="#bbb")
+    axis.scatter(predicted[rows], truth[rows], s=8, color=_BLUE, linewidths=0)
+    axis.set(xlabel="predicted", ylabel="true")
+    text = "Each is predicted by a fit that did not see it." + _part(len(rows), len(truth), "nodes")
+    return Section("Held-out numbers", text, _png(figure))
+
+
+def doubtful(held_out: pd.DataFrame) -> Section | None:
+    """The first rows of the table that `--held-out` writes."""
+    if held_out.empty:
+        return None
+    rows = [list(held_out.columns), *held_out[:_MOST_PANELS].map(_short).to_numpy().tolist()]
+    text = "The labels that fits without them least expected. They are the first to check."
+    return Section("Doubtful labels", text, rows=rows)
+
+
+def importances(found: "Importances") -> Section:
+    """How far the held-out score falls without each part of the input."""
+    names = ["neighbours' labels", "neighbours' attributes", *found.columns]
+    losses = [found.neighbor_labels, found.neighbor_attributes, *found.columns.values()]
+    figure, (axis,) = _panels(1, 1, max(1.6, 0.25 * len(names)))
+    colours = [_ORANGE] * 2 + [_BLUE] * len(found.columns)
+    axis.barh(
+        -np.arange(len(names)), 100 * np.array(losses), color=colours, tick_label=_labels(names)
+    )
+    axis.set(xlabel=f"points of {found.measure} lost")
+    text = (
+        f"How far the held-out {found.measure} falls when labels are hidden, or when attributes are "
+        "shuffled among the nodes. Parts that can stand in for each other each lose little."
+    )
+    return Section("What the score owes to each part", text, _png(figure))
+
+
+def influences(
+    pairs: pd.DataFrame, ids: pd.Index, predicted: np.ndarray, labels: np.ndarray
+) -> Section | None:
+    """The table that an estimator's `influences` gives, with the nodes' ids and labels."""
+    rows: list[list[object]] = [["node", "predicted", "neighbour", "its label", "effect"]]
+    for node, other, effect in pairs.itertuples(index=False):
+        rows.append([*map(_short, (ids[node], predicted[node], ids[other], labels[other], effect))])
+    text = (
+        "For a few nodes, the nearby labels that matter most. The effect is what a label adds to "
+        "the predicted number, or to the probability of the predicted class."
+    )
+    return Section("The neighbours behind a prediction", text, rows=rows) if len(pairs) else None
+
+
 def rating_counts(users: np.ndarray, items: np.ndarray) -> Section:
     """Histograms of how many ratings each user and each item has."""
     figure, axes = _panels(1, 2, 2.6)
@@ -189,6 +245,10 @@ def _labels(names: Iterable[object]) -> list[str]:
     """Short, and with no dollar signs for Matplotlib to read as mathematics."""
     texts = (" ".join(str(name).split())[:_MOST_CHARACTERS] for name in names)
     return [" " + text.replace("$", r"\$") for text in texts]
+
+
+def _short(value: object) -> object:
+    return f"{value:.4g}" if isinstance(value, float | np.floating) else value
 
 
 def _part(shown: int, total: int, what: str) -> str:

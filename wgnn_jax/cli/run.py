@@ -27,9 +27,9 @@ class Run:
         self._inputs: dict[str, object] = {}
         self.notes = CommandNotes()  # They are saved with the model.
         taken = list(pick(flags, _INPUTS).values())
-        suffixes = {"output": formats, "report": [".html"]}
-        for name, path in pick(flags, "output save report").items():
-            check_output(f"--{name}", path, taken, suffixes.get(name, ()))
+        suffixes = {"output": formats, "held_out": formats, "report": [".html"]}
+        for name, path in pick(flags, "output held_out save report").items():
+            check_output(f"--{name.replace('_', '-')}", path, taken, suffixes.get(name, ()))
             taken.append(path)
 
     @property
@@ -39,7 +39,7 @@ class Run:
     @property
     def named_columns(self) -> list[str]:
         """The columns that flags leave out or give a kind."""
-        lists = pick(self.flags, "ignore categorical numerical").values()
+        lists = pick(self.flags, "ignore categorical numerical tokens").values()
         return [name for names in lists for name in names]
 
     def read_table(self, path: Path, fitted: Iterable[Hashable] = ()) -> Table:
@@ -60,10 +60,12 @@ class Run:
         if not self.flags.json:
             print(line)
 
-    def write(self, table: pd.DataFrame, matrix: tuple[str, int] | None = None) -> None:
-        if self.flags.output is not None:
-            write_table(self.flags.output, table, matrix)
-            self.say(f"Wrote {len(table):,} rows to {self.flags.output}")
+    def write(
+        self, table: pd.DataFrame, matrix: tuple[str, int] | None = None, flag: str = "output"
+    ) -> None:
+        if (path := getattr(self.flags, flag)) is not None:
+            write_table(path, table, matrix)
+            self.say(f"Wrote {len(table):,} rows to {path}")
 
     def finish(
         self,

@@ -57,6 +57,23 @@ def attributes_as_fitted(table: Table, encoder: ColumnEncoder) -> pd.DataFrame:
     return _as_frame(table, columns)
 
 
+def token_lists(table: Table, name: Hashable) -> pd.Series:
+    """A column of lists; holes are None. Text is cut at its commonest separator, or at spaces."""
+    table.roles[name], table.styles[name] = "attribute", Style("lists of tokens")
+    cells = table.columns[name]
+    cells = (cells if isinstance(cells, pd.Series) else cells.to_pandas()).tolist()
+    texts = [cell for cell in cells if isinstance(cell, str)]
+    counts = {mark: sum(mark in text for text in texts) for mark in ";|,"}
+    mark = max(counts, key=counts.__getitem__) if any(counts.values()) else None
+    holes = {"", *map(str, table.reading.missing)}
+
+    def cut(text: str) -> list[str] | None:
+        tokens = (token.strip().strip("'\"") for token in text.strip("[]{}").split(mark))
+        return None if text in holes else list(filter(None, tokens))
+
+    return pd.Series([cut(cell) if isinstance(cell, str) else cell for cell in cells], dtype=object)
+
+
 def numbers(table: Table, name: Hashable, advice: str = "") -> pd.Series:
     """A column that must hold numbers; holes are NaN. `advice` ends the error if it doesn't."""
     cells, reading = table.columns[name], table.reading

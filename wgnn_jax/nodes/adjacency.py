@@ -15,7 +15,7 @@ from wgnn_jax.nodes.targets import Targets
 
 _PENALTY = 2.0  # For rows of unit length.
 # Conjugate gradients stop after this many steps, or once the residual has shrunk by this factor.
-_MOST_STEPS, _TOLERANCE = 20, 0.03
+_MOST_STEPS, _TOLERANCE = 12, 0.05
 
 
 @quick_jit()

@@ -29,7 +29,7 @@ from wgnn_jax.learning.settings import override
 from wgnn_jax.nodes import base_models, label_spreading, network, stacking
 from wgnn_jax.nodes.base_models import BaseModels, Seen
 from wgnn_jax.nodes.cells import Cells
-from wgnn_jax.nodes.context import context_of
+from wgnn_jax.nodes.context import ContextScale, context_of
 from wgnn_jax.nodes.features import Centre, Features, fill_factors, hole_pattern
 from wgnn_jax.nodes.scaling import ColumnScaler
 from wgnn_jax.nodes.settings import checked
@@ -53,9 +53,9 @@ class Settings:
     fill: str = "graph"  # In the ablation, a point better than "mean" on Citeseer.
     cost: str = "absolute"  # As in the authors' code.
     hidden: tuple[int, ...] = (64,)  # The MLP is one base model of many, and is fitted many times.
-    dropout: float = 0.5  # This and the rate are those of "paper".
+    dropout: float = 0.35  # With more, it fits the Tolokers graph worse; with less, the counties.
     learning_rate: float = 0.01
-    weight_decay: tuple[float, ...] = ()  # One value. With none, it is 1 / labels.
+    weight_decay: tuple[float, ...] = ()  # One value. With none, it is 4 / labels.
     max_epochs: int = 15  # Sets the length of the cosine schedule; nothing stops it early.
 
 
@@ -66,7 +66,7 @@ class Embedder(NamedTuple):
     s: Array  # [k]
     vt: Array  # [k, attributes]
     centre: Centre | None = None  # None only while it is being fitted
-    context: Standard | None = None  # None if the labels are few
+    context: ContextScale | None = None  # None if the labels are few
 
 
 class Params(NamedTuple):

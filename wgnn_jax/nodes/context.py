@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -17,6 +18,8 @@ _FACTORS = 32
 _KNEE = 8.0
 # A column that varies less than this is not blown up to unit variance.
 _LEAST_DEVIATION = 0.02
+# The first columns are also given as ranks, by this many quantiles of this many nodes.
+RANKED_COLUMNS, QUANTILES, _SAMPLED_NODES = 32, 16, 2048
 
 
 class Context(NamedTuple):
@@ -25,13 +28,19 @@ class Context(NamedTuple):
     degree: Array  # [nodes, 2]: the log degree, and the neighbours' mean of it
     own: Array  # [nodes, columns]
     nearby: Array  # [nodes, 2 columns]: their means one hop away and two
+    ranks: Array  # [nodes, up to RANKED_COLUMNS]: of `own`, from 0 to 1
     two_hops: TwoHops
+
+
+class ContextScale(NamedTuple):
+    standard: Standard
+    quantiles: Array  # [QUANTILES + 1, ranked columns]
 
 
 @quick_jit("narrow")
 def context_of(
-    features: Features, mean: Array, narrow: bool, scale: Standard | None
-) -> tuple[Context, Standard]:
+    features: Features, mean: Array, narrow: bool, scale: ContextScale | None
+) -> tuple[Context, ContextScale]:
     """Standardised by `scale`, or by one fitted here. `mean` is that of the scaled columns."""
     walk, own, seen = features.walk, features.factors[:, :_FACTORS], 1 - features.pattern[:, :1]
     if narrow:
@@ -40,10 +49,15 @@ def context_of(
     degree = 2 * jnp.log(walk.root)
     around = from_others(walk, degree) / jnp.maximum(1 - walk.itself, 0.5)
     columns = jnp.hstack([degree, around, own, *nearby_means(walk, own, seen)])
-    scale = scale or Standard.fit(columns)
-    standard = jnp.clip(scale(columns, _LEAST_DEVIATION), -8, 8)
+    ranked = own[:, :RANKED_COLUMNS]
+    if scale is None:
+        sample = jnp.where(seen[:, :RANKED_COLUMNS] > 0, ranked, jnp.inf)
+        scale = ContextScale(Standard.fit(columns), _quantiles(sample))
+    standard = jnp.clip(scale.standard(columns, _LEAST_DEVIATION), -8, 8)
     parts = jnp.split(standard, [2, 2 + own.shape[1]], axis=1)
-    return Context(*parts, TwoHops.of(walk)), scale
+    return Context(
+        parts[0], parts[1], parts[2], _ranks(ranked, scale.quantiles), TwoHops.of(walk)
+    ), scale
 
 
 @quick_jit()
@@ -64,3 +78,17 @@ def nearby_targets(walk: Diffusion, two_hops: TwoHops, targets: Targets, prior: 
 
 def _straightened(scaled: Array) -> Array:
     return _KNEE * jnp.arcsinh(jnp.sinh(scaled) / _KNEE)
+
+
+def _quantiles(x: Array) -> Array:
+    """Of evenly spaced rows. Holes are infinite, and a column of them gets zeros."""
+    x = jax.lax.sort(x[:: -(-len(x) // _SAMPLED_NODES)], dimension=0, is_stable=False)
+    last = jnp.maximum(jnp.sum(x < jnp.inf, axis=0) - 1, 0)
+    places = jnp.arange(QUANTILES + 1)[:, None] * last[None] // QUANTILES
+    return jnp.nan_to_num(jnp.take_along_axis(x, places, axis=0), posinf=0)
+
+
+def _ranks(x: Array, quantiles: Array) -> Array:
+    """Linear between the quantiles. Where those are tied it rises just after them."""
+    widths = jnp.maximum(jnp.diff(quantiles, axis=0), 1e-2)
+    return jnp.clip((x[:, None] - quantiles[None, :-1]) / widths[None], 0, 1).mean(axis=1)

@@ -10,7 +10,7 @@ from wgnn_jax.nodes.targets import Targets
 
 # In hops. The first are for graphs on which most nodes are far from every label. The second are
 # for those with this many labels, and this share of their nodes labelled, or more.
-FAR, _NEAR = (0, 2, 10, 40), (0, 1, 3, 10)
+FAR, _NEAR = (0, 2, 10, 40), (0, 1, 2, 6)
 _DENSE_COUNT, _DENSE_SHARE = 1000, 0.04
 # At depth 0 a node has only its own label, so `scores` leaves that depth out.
 SCORES = len(FAR) - 1

@@ -12,7 +12,7 @@ from wgnn_jax.arrays import nonzero
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.learning.networks import apply_mlp, init_mlp
 from wgnn_jax.learning.training import train
-from wgnn_jax.nodes.context import Context
+from wgnn_jax.nodes.context import QUANTILES, RANKED_COLUMNS, Context
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.targets import Targets
 
@@ -22,9 +22,10 @@ _FEWEST_STEPS, _MOST_STEPS = 300, 1500
 _NODES_AT_ONCE = 2**13
 # This share of the examples is shown no target nearby, so that it learns to do without them.
 _UNAIDED = 0.1
-# The ramps that each standardised column is cut into, for the degree and for a node's own columns.
-_DEGREE_RAMPS, _OWN_RAMPS = 16, 6
-_RAMPED_COLUMNS = 32
+# The ramps that the degree is cut into, and each mean over the neighbours.
+_DEGREE_RAMPS, _NEARBY_RAMPS = 16, 6
+# Unless it is given, the weight decay is this over the number of labels.
+_DECAY = 4.0
 
 
 class Network(NamedTuple):
@@ -43,12 +44,14 @@ class Inputs(NamedTuple):
         parts = [features.factors[rows] / network.factor_size, features.pattern[rows]]
         parts += list(features.depths[:, rows])
         if context is not None and self.nearby_targets is not None:
-            degree, own = context.degree[rows], context.own[rows]
+            degree, own, nearby, ranks = (x[rows] for x in context[:4])
             targets = aided * self.nearby_targets[rows] / jnp.asarray(network.target_size)[None]
-            parts += [degree, _ramps(degree[:, :1], _DEGREE_RAMPS), targets]
-            scale = min(1, (16 / own.shape[1]) ** 0.5) * 0.5
-            parts += [scale * own, scale * context.nearby[rows]]
-            parts.append(scale * _ramps(own[:, :_RAMPED_COLUMNS], _OWN_RAMPS))
+            parts += [targets, degree, _ramps(degree[:, :1] / 5 + 0.5, _DEGREE_RAMPS)]
+            columns = [own, nearby, _ramps(ranks, QUANTILES)]
+            if nearby.shape[1] <= RANKED_COLUMNS:
+                columns.append(_ramps(nearby / 5 + 0.5, _NEARBY_RAMPS))
+            # However many they are, they don't drown the rest.
+            parts += [min(0.5, 2 / own.shape[1] ** 0.5) * x for x in columns]
         return jnp.concatenate(parts, axis=1)
 
 
@@ -88,7 +91,9 @@ def fit(
 
     cosine = optax.cosine_decay_schedule(learning_rate, 1)
     optimizer = optax.chain(
-        optax.add_decayed_weights(1 / nonzero(count) if weight_decay is None else weight_decay),
+        optax.add_decayed_weights(
+            _DECAY / nonzero(count) if weight_decay is None else weight_decay
+        ),
         optax.adam(lambda step: cosine(step.astype(steps.dtype) / steps)),
     )
     weights = init_mlp(init_key, inputs.at(rows[:1], sizes), hidden, targets.values.shape[1])
@@ -108,10 +113,10 @@ def scores(network: Network, inputs: Inputs) -> Array:
 
 
 def _ramps(x: Array, count: int) -> Array:
-    """Each column as `count` ramps that rise in turn from -2.5 to 2.5.
+    """Each column as `count` ramps that rise in turn as it goes from 0 to 1.
 
     A weighted sum of them is any piecewise linear curve (Gorishniy et al. 2022), which lets an MLP
     follow one column's bends as trees do.
     """
-    position = (x[:, :, None] + 2.5) * (count / 5) - jnp.arange(count, dtype=x.dtype)[None, None]
+    position = x[:, :, None] * count - jnp.arange(count, dtype=x.dtype)[None, None]
     return (jnp.clip(position, 0, 1) - 0.5).reshape(len(x), -1)
