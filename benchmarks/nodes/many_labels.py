@@ -29,7 +29,7 @@ def measure(method: str, problem: targets.Problem, seed: int) -> dict[str, float
         predicted = model.predict() if problem.numerical else model.predict_proba()[:, 1]
         found["estimate"] = 100 * model.scores_["r2" if problem.numerical else "roc_auc"]
         if problem.numerical:
-            low, high = model.predict_interval(level=0.9).T
+            low, high = model.predict_interval(level=0.9)
             inside = (low <= problem.y) & (problem.y <= high)
             found["coverage"] = 100 * float(inside[problem.unseen].mean())
     return found | {"score": problem.score(predicted), "seconds": time.process_time() - began}

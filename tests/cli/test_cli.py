@@ -81,7 +81,9 @@ def test_demo_beats_its_baseline(wgnn):
     ("command", "message"),
     [
         ("classify", "--edges and --nodes, or --dataset"),
-        (f"classify {FILES}", "--label COLUMN and --output FILE"),
+        (f"classify {FILES}", "pass --label COLUMN"),
+        (f"classify {FILES} --label 0", "use wgnn regress"),
+        (f"regress {FILES} --label size", "for labels, use classify"),
         (f"classify {FILES} --dataset cora", "can't go with --dataset"),
         (f"classify {FILES} --label kind --output out.csv", "no column 'kind'"),
         (f"classify {FILES} --label user --output out.csv", "is the id column"),
@@ -112,13 +114,33 @@ def test_errors_are_one_line_and_write_nothing(wgnn, tmp_path, command, message)
 def test_a_saved_classifier_predicts_the_same_and_reports_text_as_text(wgnn, tmp_path):
     nodes = tmp_path / "nodes.csv"
     nodes.write_text(nodes.read_text().replace(",-1,", ",<script>$_^$,"))
-    results = "--output out.csv --save model --report report.html --json"
+    results = "--output out.csv --save model --report report.html --json --held-out held.csv"
     figures = json.loads(wgnn(f"classify {FILES} --label team --directed {results}")[1])
     assert figures["accuracy_interval"][0] < figures["estimated_accuracy"] > 0.8
     assert wgnn("predict model --edges edges.csv --nodes nodes.csv --output again.csv")[0] == 0
     assert (tmp_path / "again.csv").read_bytes() == (tmp_path / "out.csv").read_bytes()
     page = (tmp_path / "report.html").read_text()
-    assert ("<script" in page, "&lt;script&gt;" in page, page.count("<img")) == (False, True, 3)
+    assert ("<script" in page, "&lt;script&gt;" in page, page.count("<img")) == (False, True, 4)
+    assert "The neighbours behind a prediction" in page
+    assert figures["importances"]["columns"].keys() == {"0", "1", "2", "3", "size"}
+    held = pd.read_csv("held.csv")
+    assert held.columns.tolist() == ["user", "team", "predicted", "p_label"]
+    assert held["p_label"].is_monotonic_increasing
+
+
+def test_regress_reads_tokens_and_its_saved_model_predicts_the_same(wgnn, tmp_path):
+    tags = np.array(["a;b", "b", "c;a"])[np.arange(60) % 3]
+    pay = np.where(np.arange(60) < 45, 100 * (np.arange(60) % 3) + np.arange(60) % 7, np.nan)
+    pd.DataFrame({"user": IDS, "tags": tags, "pay": pay}).to_csv("nodes.csv", index=False)
+    command = f"regress {FILES} --label pay --tokens tags"
+    assert re.search(r"Held-out R²: 0\.9\d+; RMSE", wgnn(command)[1])
+    assert wgnn(f"{command} --output out.csv --save model --report out.html --no-explain")[0] == 0
+    out = pd.read_csv("out.csv")
+    assert out.columns.tolist() == ["user", "pay", "low", "high"]
+    assert np.abs(out["pay"] - 100 * (np.arange(60) % 3)).max() < 25
+    assert wgnn("predict model --edges edges.csv --nodes nodes.csv --output again.csv")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("again.csv").iloc[:, 1:], out.iloc[:, 1:], atol=1e-3)
+    assert "Held-out numbers" in (tmp_path / "out.html").read_text()
 
 
 def test_complete_predicts_pairs_and_recommends(wgnn, tmp_path):

@@ -23,6 +23,7 @@ GRAPH = wg.make_graph(NODE, (NODE + 2) % N, N)
 TABLE = pd.DataFrame({"a": np.sin(NODE) + NODE % 2, "b": np.array(["x", "y"])[NODE % 2]})
 TABLE = TABLE.assign(c=np.cos(NODE)).mask(np.add.outer(NODE, 2 * np.arange(3)) % 5 == 0)
 LABELS = np.where(NODE < 60, np.array(["even", "odd"])[NODE % 2], None)
+NUMBERS = np.where(NODE < 60, np.sin(NODE) + NODE / 20, np.nan)
 SPARSE = scipy.sparse.csr_array(np.where(np.add.outer(NODE, np.arange(6)) % 4 == 0, 1.0, 0.0))
 DATED = TABLE.assign(day=pd.date_range("2024-01-01", periods=N).where(NODE % 7 > 0), id=NODE)
 RATINGS = NODE % 16, NODE % 5, NODE % 2 + NODE % 5 / 2
@@ -31,6 +32,10 @@ FRIENDS = wg.make_graph([0, 1], [2, 3], 16)
 
 def classifier(preset, x=TABLE, labels=LABELS, **settings):
     return wg.WGNNClassifier(preset, layers=1, hidden=4, **settings).fit(GRAPH, x, labels)
+
+
+def regressor():
+    return wg.WGNNRegressor(layers=1, hidden=4).fit(GRAPH, TABLE, NUMBERS)
 
 
 def completer(preset, count=N, **settings):
@@ -50,6 +55,7 @@ FITS = {
         partial(classifier, "auto", SPARSE, np.where(NODE < 8, NODE % 2, np.nan), rank=3),
         SPARSE,
     ),
+    "regressor-auto": (regressor, TABLE),
     "completer-auto": (partial(completer, "auto"), None),
     "completer-paper": (partial(completer, "paper", max_steps=20), None),
     "completer-auto-none-held-out": (partial(completer, "auto", count=6), None),
@@ -72,6 +78,7 @@ _COMMANDS = {
 }
 COMMAND_MODELS = [f"{command}-{preset}" for command in _COMMANDS for preset in ("auto", "paper")]
 NAMES = [*FITS, *COMMAND_MODELS]
+FIRST_FORMATS = {"regressor-auto": 2}  # of the models that the first format did not have
 
 
 def write_inputs(folder):
@@ -136,6 +143,13 @@ def _answers_in_python(model, x):
             "trial": model.trial_ and model.trial_.predicted,
             "curve": model.curve_[:4],
             "hops": model.settings_["hops"],
+        }
+    if isinstance(model, wg.WGNNRegressor):
+        return model.scores_ | {
+            "fitted": model.predict_interval(),
+            "with labels": model.predict_interval(GRAPH, x, NUMBERS, level=0.5),
+            "without labels": model.predict(GRAPH, x),
+            "out of fold": model.out_of_fold_[:60],
         }
     if isinstance(model, wg.WGNNCompleter):
         return {

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from saved_models import FITS, NAMES, RATINGS, SAVED, TABLE, answers, imputer, make
+from saved_models import FIRST_FORMATS, FITS, NAMES, RATINGS, SAVED, TABLE, answers, imputer, make
 
 import wgnn_jax as wg
 from wgnn_jax.io.models import FORMAT_VERSION, CommandNotes, read_model
@@ -26,8 +26,9 @@ def assert_same_answers(found, wanted, tolerance):
             assert found[key] == values
 
 
-@pytest.mark.parametrize("version", FORMATS)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("name", "version"), [(n, v) for n in NAMES for v in FORMATS if v >= FIRST_FORMATS.get(n, 1)]
+)
 def test_a_model_of_any_format_answers_as_it_did_and_can_be_saved_again(name, version, tmp_path):
     path = SAVED / str(version) / f"{name}.wgnn"
     found = answers(name, path)

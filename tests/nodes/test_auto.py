@@ -1,5 +1,7 @@
 """What the default preset promises beyond the paper's."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +18,8 @@ from wgnn_jax.graph.means import diffusion
 N = 1200
 Y = np.arange(N) % 3
 TRAIN, VAL, TEST = (np.arange(N) // 3 % 4 == part for part in range(3))
+QUICK = {"layers": 2, "hidden": 16, "max_epochs": 3, "learning_rate": 0.04}
+Classifier = partial(wg.WGNNClassifier, **QUICK)
 
 
 def planted(rng, alike):
@@ -35,7 +39,7 @@ def signal(rng, strength):
 
 
 def accuracy(graph, x):
-    model = wg.WGNNClassifier(estimate=False).fit(graph, x, Y, TRAIN, VAL)
+    model = Classifier(estimate=False).fit(graph, x, Y, TRAIN, VAL)
     return np.mean((model.predict() == Y)[TEST])
 
 
@@ -92,7 +96,7 @@ def test_holes_that_depend_on_the_class_are_evidence(rng):
 
 def test_probabilities_and_the_estimate_are_honest(rng):
     x = wg.hide_attributes(signal(rng, 0.7), 0.5)
-    model = wg.WGNNClassifier().fit(planted(rng, 0.6), x, np.where(TRAIN, Y, np.nan))
+    model = Classifier().fit(planted(rng, 0.6), x, np.where(TRAIN, Y, np.nan))
     right = np.mean((model.predict() == Y)[~TRAIN])
     low, high = model.accuracy_interval_
     assert low < model.estimated_accuracy_ < high < low + 0.15
@@ -105,7 +109,7 @@ def test_nodes_with_neither_edges_nor_attributes_lower_the_estimate(rng):
     cut = bare[graph.senders] | bare[graph.receivers]
     graph = graph._replace(senders=np.where(cut, graph.receivers, graph.senders))
     x = np.where(bare[:, None], np.nan, signal(rng, 3))
-    model = wg.WGNNClassifier().fit(graph, x, np.where(TRAIN, Y, np.nan))
+    model = Classifier().fit(graph, x, np.where(TRAIN, Y, np.nan))
     assert np.mean(model.trial_.predicted == model.trial_.classes) > 0.95
     assert model.estimated_accuracy_ == pytest.approx(
         np.mean((model.predict() == Y)[~TRAIN]), abs=0.04
@@ -120,7 +124,7 @@ def test_held_out_nodes_lose_what_the_unlabelled_ones_lack(rng, lacking):
     else:  # Only the edges tell the classes, and only labelled nodes have any.
         senders = rng.choice(np.flatnonzero(TRAIN), 2 * N)
         graph, x = linked(senders, (senders + 12 * rng.integers(1, 100, 2 * N)) % N), signal(rng, 0)
-    model = wg.WGNNClassifier().fit(graph, x, np.where(TRAIN, Y, np.nan))
+    model = Classifier().fit(graph, x, np.where(TRAIN, Y, np.nan))
     assert np.mean(model.trial_.predicted == model.trial_.classes) > 0.95
     assert model.estimated_accuracy_ == pytest.approx(
         np.mean((model.predict() == Y)[~TRAIN]), abs=0.1
@@ -130,7 +134,7 @@ def test_held_out_nodes_lose_what_the_unlabelled_ones_lack(rng, lacking):
 def test_out_of_fold_predictions_find_wrong_labels(rng):
     wrong = np.flatnonzero(TRAIN)[:10]
     y = np.where(TRAIN, np.where(np.isin(np.arange(N), wrong), (Y + 1) % 3, Y), np.nan)
-    model = wg.WGNNClassifier().fit(planted(rng, 0.8), signal(rng, 3), y)
+    model = Classifier().fit(planted(rng, 0.8), signal(rng, 3), y)
     assert (np.isnan(model.out_of_fold_).any(axis=1) == ~TRAIN).all()
     own = model.out_of_fold_[TRAIN, y[TRAIN].astype(int)]
     assert set(np.flatnonzero(TRAIN)[np.argsort(own)[:10]]) == set(wrong)
@@ -140,7 +144,7 @@ def test_class_weights_find_more_of_a_rare_class(rng):
     y = rng.choice(3, N, p=[0.6, 0.32, 0.08])
     x = 0.7 * np.eye(3)[y].repeat(2, axis=1) + rng.normal(size=(N, 6))
     data = planted(rng, 0.5), x, np.where(TRAIN, y, np.nan)
-    plain, weighed = (wg.WGNNClassifier(class_weight=w).fit(*data) for w in (None, "balanced"))
+    plain, weighed = (Classifier(class_weight=w).fit(*data) for w in (None, "balanced"))
     found = [np.mean(model.predict()[~TRAIN & (y == 2)] == 2) for model in (plain, weighed)]
     assert found[1] > found[0] + 0.2
     assert weighed.scores_["recall"][2] > plain.scores_["recall"][2] + 0.2
@@ -152,13 +156,13 @@ def test_the_explanation_names_what_the_labels_follow(rng):
     x = signal(rng, 0)
     x[:, 4] += 3 * Y
     y = np.where(TRAIN, Y, np.nan)
-    found = wg.WGNNClassifier(explain=True).fit(planted(rng, 1 / 3), x, y).importances_
+    found = Classifier(explain=True).fit(planted(rng, 1 / 3), x, y).importances_
     first, *others = found.columns.items()
     rest = [found.neighbor_attributes, found.neighbor_labels, *dict(others).values()]
     assert (first[0], first[1] > 0.4, np.abs(rest).max() < 0.06) == (4, True, True)
 
     graph, x = planted(rng, 1.0), signal(rng, 0)
-    model = wg.WGNNClassifier().fit(graph, x, y)
+    model = Classifier().fit(graph, x, y)
     node = np.setdiff1d(graph.receivers[TRAIN[graph.senders]], np.flatnonzero(TRAIN))[0]
     _, neighbor, effect = model.influences(node, graph, x, y, top=1).iloc[0]
     y[int(neighbor)] = np.nan
@@ -169,7 +173,7 @@ def test_the_explanation_names_what_the_labels_follow(rng):
 
 def test_a_graph_with_no_attributes_is_classified_from_its_labels(rng):
     graph, y = planted(rng, 1.0), np.where(np.arange(N) < 60, Y, np.nan)
-    model = wg.WGNNClassifier(estimate=False).fit(graph, None, y)
+    model = Classifier(estimate=False).fit(graph, None, y)
     assert np.mean(model.predict() == Y) > 0.9
     np.testing.assert_array_equal(model.predict_proba(graph, None, y), model.predict_proba())
 
@@ -179,7 +183,7 @@ def test_a_number_is_predicted_in_its_unit_with_honest_errors_and_intervals(rng,
     degree = np.bincount(graph.receivers, minlength=N)
     truth = 1e9 + 2 * x[:, 0] + 2 * np.cos(degree) + Y + rng.normal(size=N) / 2
     y, unseen = np.where(TRAIN | VAL, truth, np.nan), ~(TRAIN | VAL)
-    model = wg.WGNNRegressor().fit(graph, x, y)
+    model = wg.WGNNRegressor(**QUICK).fit(graph, x, y)
     rmse = np.sqrt(np.mean((model.predict() - truth)[unseen] ** 2))
     assert rmse < 1.2  # A line on the attributes gets 1.7.
     assert model.scores_["rmse"] == pytest.approx(rmse, rel=0.15)
@@ -194,7 +198,7 @@ def test_a_number_is_predicted_in_its_unit_with_honest_errors_and_intervals(rng,
 
 def test_random_labels_are_estimated_at_chance(rng):
     y = np.where(TRAIN, rng.integers(3, size=N), np.nan)
-    model = wg.WGNNClassifier().fit(planted(rng, 0.8), signal(rng, 1), y)
+    model = Classifier().fit(planted(rng, 0.8), signal(rng, 1), y)
     assert model.accuracy_interval_[0] < 1 / 3 + 0.02
 
 
@@ -207,7 +211,7 @@ def test_who_the_neighbours_are_counts_where_only_friends_of_friends_are_alike(r
 def test_validation_labels_are_not_propagated(rng):
     """They are noise, so only a model that had seen them could get them right."""
     y = np.where(VAL, rng.integers(3, size=N), Y)
-    model = wg.WGNNClassifier(estimate=False).fit(planted(rng, 0.8), signal(rng, 1), y, TRAIN, VAL)
+    model = Classifier(estimate=False).fit(planted(rng, 0.8), signal(rng, 1), y, TRAIN, VAL)
     assert np.mean((model.predict() == y)[VAL]) < 0.45
 
 
@@ -215,7 +219,7 @@ def test_new_tables_are_read_by_column_name_and_may_hold_new_categories(rng):
     table = pd.DataFrame(signal(rng, 2)[:, :3], columns=list("abc"))
     table["city"] = np.array(["x", "y", "z"])[Y]
     graph = planted(rng, 0.8)
-    model = wg.WGNNClassifier(estimate=False).fit(graph, table, np.where(TRAIN, Y, np.nan))
+    model = Classifier(estimate=False).fit(graph, table, np.where(TRAIN, Y, np.nan))
     new, holed = (table.replace("z", city) for city in ("new", None))
     np.testing.assert_array_equal(
         model.predict_proba(graph, new[["city", *"abc"]]), model.predict_proba(graph, holed)

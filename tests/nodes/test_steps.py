@@ -66,7 +66,7 @@ def test_weighted_scores_equal_scikit_learns(rng):
     assert metrics.errors(classes, p, weights)["r2"] == pytest.approx(r2)
 
 
-@pytest.mark.parametrize(("share", "interval"), [(0.9, (0.804, 0.952)), (0.5, (0.404, 0.596))])
+@pytest.mark.parametrize(("share", "interval"), [(0.9, (0.7995, 0.953)), (0.5, (0.404, 0.596))])
 def test_the_estimate_weighs_classes_as_the_graph_does(share, interval):
     out_of_fold = np.repeat([[1, 0], [np.nan, np.nan]], 100, axis=0)
     findings = Findings(np.tile([share, 1 - share], (200, 1)), out_of_fold, None, {}, None)

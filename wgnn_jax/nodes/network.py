@@ -17,8 +17,8 @@ from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.targets import Targets
 
 _BATCH = 256
-# However few or many the labels, it takes a number of minibatches in this range.
-_FEWEST_STEPS, _MOST_STEPS = 300, 1500
+# However few or many the labels, an epoch takes a number of minibatches in this range.
+_FEWEST_STEPS, _MOST_STEPS = 20, 100
 _NODES_AT_ONCE = 2**13
 # This share of the examples is shown no target nearby, so that it learns to do without them.
 _UNAIDED = 0.1
@@ -74,7 +74,7 @@ def fit(
     assert inputs.nearby_targets is not None
     init_key, training_key = jax.random.split(jax.random.fold_in(key, fold))
     count, usable = targets.shown.sum(), jnp.flatnonzero(targets.shown, size=len(rows))
-    steps = jnp.clip(epochs * count // _BATCH, _FEWEST_STEPS, _MOST_STEPS)
+    steps = epochs * jnp.clip(count // _BATCH, _FEWEST_STEPS, _MOST_STEPS)
     sizes = Network(
         {},
         jnp.sqrt(jnp.mean(jnp.sum(inputs.features.factors**2, axis=1))) + 1e-12,
