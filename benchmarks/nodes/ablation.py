@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import jax.numpy as jnp
 import numpy as np
 
 import wgnn_jax as wg
@@ -37,14 +36,9 @@ VARIANTS: dict[str, Any] = {
     "one hop": {"layers": 1, "hops": 1},
     "no fill along the graph": {"fill": "mean"},
     "no label spreading": mock.patch.object(
-        label_spreading,
-        "scores",
-        lambda walk, known: jnp.zeros((label_spreading.SCORES, *known.shape)),
+        label_spreading, "scores", lambda sums, numerical: 0 * sums[1:]
     ),
-    "no smoothing": mock.patch.object(
-        label_spreading, "smoothings", lambda walk, p: np.log(p + 1e-3)[None]
-    ),
-    "no MLP or ridge on own attributes": mock.patch.object(
+    "no models for many labels": mock.patch.object(
         base_models, "has_many_labels", return_value=False
     ),
 }

@@ -14,7 +14,10 @@ from wgnn_jax.nodes.attributes import read_attributes
 
 N = 90
 DEPTH = {"rank": 8, "layers": 2, "hops": 1}
-QUICK = {"auto": DEPTH | {"hidden": 4, "max_epochs": 1}, "paper": DEPTH | {"weight_decay": (0.0, 1e-3), "patience": 30}}
+QUICK = {
+    "auto": DEPTH | {"hidden": 4, "max_epochs": 1},
+    "paper": DEPTH | {"weight_decay": (0.0, 1e-3), "patience": 30},
+}
 both_presets = pytest.mark.parametrize("preset", ["auto", "paper"])
 TRAIN, VAL = np.arange(N) < 30, (np.arange(N) >= 30) & (np.arange(N) < 45)
 

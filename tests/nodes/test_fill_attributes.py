@@ -30,6 +30,14 @@ def test_related_columns_are_restored_from_each_other(rng):
     assert error(wg.hide_attributes(x, 0.2), x) < 0.5
 
 
+def test_a_column_is_restored_from_another_column_of_the_neighbours(rng):
+    x = rng.normal(size=(N, 4))
+    x[:, 0] = np.roll(x[:, 1], 1) + np.roll(x[:, 1], -1)
+    holed = x.copy()
+    holed[rng.random(N) < 0.3, 0] = np.nan
+    assert error(holed, x) < 0.1
+
+
 def test_noise_gets_the_column_mean(rng):
     x = rng.normal(size=(N, 4)).astype(np.float32)
     assert error(wg.hide_attributes(x, 0.5), x) < 1.005

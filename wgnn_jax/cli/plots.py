@@ -137,7 +137,7 @@ def importances(found: "Importances") -> Section:
     )
     axis.set(xlabel=f"points of {found.measure} lost")
     text = (
-        f"How far the held-out {found.measure} falls when labels are hidden, or when attributes are "
+        f"How far the held-out {found.measure} falls when labels are hidden, or attributes are "
         "shuffled among the nodes. Parts that can stand in for each other each lose little."
     )
     return Section("What the score owes to each part", text, _png(figure))

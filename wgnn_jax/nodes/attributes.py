@@ -115,7 +115,7 @@ class Attributes:
         return dataclasses.replace(self, values=values)
 
     def correlations(self, nodes: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """For each column, a multiple of its squared correlation with the nodes' centred targets."""
+        """For each column, a multiple of its squared correlation with the centred `targets`."""
         x = self._with(self.column_means())[nodes].astype(float)
         variance = (x * x).mean(axis=0) - x.mean(axis=0) ** 2
         return np.sum((x.T @ targets) ** 2, axis=1) / np.where(variance > 0, variance, np.inf)

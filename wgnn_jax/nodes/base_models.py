@@ -103,7 +103,8 @@ def _ridge_scores(models: BaseModels, inputs: network.Inputs) -> Array:
 
 
 def _context_columns(inputs: network.Inputs) -> Array:
-    assert inputs.context is not None and inputs.nearby_targets is not None
+    assert inputs.context is not None
+    assert inputs.nearby_targets is not None
     # Means of targets vary much less than the standardised columns do.
     return jnp.hstack([*inputs.context[:3], 3 * inputs.nearby_targets])
 

@@ -20,7 +20,7 @@ _STEPS, _LEARNING_RATE = 150, 0.1
 
 
 class WeightedSum(nn.Module):
-    """From `[models, rows, outputs]` to `[rows, outputs]`: a weight a model, an offset an output."""
+    """Sums `[models, rows, outputs]` with a weight for each model and an offset for each output."""
 
     @nn.compact
     def __call__(self, scores: Array) -> Array:

@@ -9,7 +9,7 @@ from jax import Array
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.nodes.features import Features, dense
-from wgnn_jax.nodes.neighbours import TwoHops, from_others, nearby_means
+from wgnn_jax.nodes.neighbours import TwoHops, from_others, log_degree, nearby_means
 from wgnn_jax.nodes.targets import Standard, Targets
 
 # A wide table's columns are stood for by this many factors.
@@ -46,7 +46,7 @@ def context_of(
     if narrow:
         straight = _straightened(dense(features.own) + mean[None]) - _straightened(mean)[None]
         own, seen = straight, 1 - features.pattern[:, 1:]
-    degree = 2 * jnp.log(walk.root)
+    degree = log_degree(walk)
     around = from_others(walk, degree) / jnp.maximum(1 - walk.itself, 0.5)
     columns = jnp.hstack([degree, around, own, *nearby_means(walk, own, seen)])
     ranked = own[:, :RANKED_COLUMNS]
@@ -64,16 +64,12 @@ def context_of(
 def nearby_targets(walk: Diffusion, two_hops: TwoHops, targets: Targets, prior: Array) -> Array:
     """`[nodes, any]`: what is known one hop away and two, none of it from the node's own target.
 
-    For each distance, it is the targets' mean less the `prior`, shrunk by one more node's weight,
-    and the share of the weight that the known ones have. It is all zeros where nothing is known.
+    For each distance, it is the targets' mean less the `prior`, and the share of the weight that
+    the known ones have. It is all zeros where nothing is known.
     """
-    sent = jnp.hstack([targets.values - targets.shown * prior[None], targets.shown])
-    one_node = 1 / walk.root**2, two_hops.echo + 1e-4
-    parts = []
-    for sums, weight in zip((from_others(walk, sent), two_hops(walk, sent)), one_node, strict=True):
-        known = sums[:, -1:]
-        parts += [sums[:, :-1] / (known + weight), known]
-    return jnp.hstack(parts)
+    centred = targets.values - targets.shown * prior[None]
+    first, second = two_hops.means(walk, centred, targets.shown)
+    return jnp.hstack([*first, *second])
 
 
 def _straightened(scaled: Array) -> Array:

@@ -129,7 +129,7 @@ class NodeEstimator(BaseEstimator):
     def _keep(
         self, job: Job, findings: Findings, own: FittedGraph | None
     ) -> tuple[np.ndarray, Sample] | tuple[None, None]:
-        """Set what both estimators learn; give all nodes' surroundings, and a sample to judge by."""
+        """Set what both estimators learn; give the nodes' surroundings and a sample to judge by."""
         self.missingness_, self.embedding_ = job.attributes.missingness(), findings.embedding
         self.settings_ = dataclasses.asdict(self.params_.settings) | findings.chosen
         self.curve_, self.importances_ = findings.curve, None

@@ -94,7 +94,7 @@ def are_measurements(labels: np.ndarray) -> bool:
     values = np.unique(labels)
     if (values % 1).any():
         return len(values) > _MOST_FRACTIONS
-    # Codes count from 0 or 1. Ages and years fill a range that starts later, and amounts seldom repeat.
+    # Codes count from 0 or 1. Ages fill a range that starts later, and amounts seldom repeat.
     if len(values) <= _MOST_INTEGERS or (values[0] <= 1 and np.ptp(values) < len(values) + 1):
         return False
     return bool(np.ptp(values) < 2 * len(values) or len(labels) < 4 * len(values))
@@ -107,8 +107,8 @@ def read_numbers(name: str, y: ArrayLike, num_nodes: int) -> np.ndarray:
     wrong = cells.notna().to_numpy() & (~np.isfinite(numbers) | (cells.dtype.kind in "mM"))
     if wrong.any():
         raise ValueError(
-            f"{name} holds {cells[wrong].tolist()[0]!r}, which is not a finite number. Mark unknown "
-            "numbers with NaN or None; to predict classes, use WGNNClassifier."
+            f"{name} holds {cells[wrong].tolist()[0]!r}, which is not a finite number. Mark "
+            "unknown numbers with NaN or None; to predict classes, use WGNNClassifier."
         )
     return numbers
 

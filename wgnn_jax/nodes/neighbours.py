@@ -24,6 +24,11 @@ def to_others(walk: Diffusion, x: Array) -> Array:
     return walk.means.T @ x - walk.itself * x
 
 
+def log_degree(walk: Diffusion) -> Array:
+    """`[nodes, 1]`: the logarithm of one more than the degree."""
+    return 2 * jnp.log(walk.root)
+
+
 def nearby_means(walk: Diffusion, x: Array, seen: Array) -> tuple[Array, Array]:
     """Means of the observed cells one hop away and two, shrunk towards zero where those are few.
 
@@ -49,9 +54,17 @@ class TwoHops(NamedTuple):
         through = 1 / (to_others(walk, jnp.ones_like(walk.root)) + 1 / walk.root**2)
         return cls(through, _squared(walk.means) @ through - walk.itself**2 * through)
 
-    def __call__(self, walk: Diffusion, x: Array) -> Array:
-        """The walk applied to `x`, less the echo. So no row of the result depends on its own."""
-        return from_others(walk, self.through * to_others(walk, x)) - self.echo * x
+    def means(self, walk: Diffusion, x: Array, seen: Array) -> list[tuple[Array, Array]]:
+        """One hop away and two: the means of the observed cells, and the share that those weigh.
+
+        The arguments are those of `nearby_means`, but here the echo is taken out, so no row of the
+        result depends on the same row of `x`. Each mean is shrunk by one more node's weight.
+        """
+        sent = jnp.hstack([x, seen])
+        second = from_others(walk, self.through * to_others(walk, sent)) - self.echo * sent
+        hops = (from_others(walk, sent), 1 / walk.root**2), (second, self.echo + 1e-4)
+        parts = ((*jnp.split(sums, [x.shape[1]], axis=1), one_node) for sums, one_node in hops)
+        return [(totals / (weight + one_node), weight) for totals, weight, one_node in parts]
 
 
 def _squared(means: SparseMatrix | Shards[SparseMatrix]) -> SparseMatrix | Shards:

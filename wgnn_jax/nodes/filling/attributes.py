@@ -128,7 +128,7 @@ def _fill(
     for done, block in enumerate(columns.blocks):
         progress("Filling", done, len(columns.blocks))
         cells, loadings = columns.cells(block, svd.vt)
-        guessed = np.asarray(guesses(walk, cells, factors, loadings))
+        guessed = np.asarray(guesses(walk, cells, factors, loadings, columns.groups_of(block)))
         guessed = guessed[..., : block.stop - block.start]
         for_others, for_blank = (w[block].T.astype(guessed.dtype, order="C") for w in weights)
         blend = np.einsum("gnj,gj->nj", guessed, for_others)

@@ -68,6 +68,10 @@ class ColumnBlocks:
         cells = self._scaled.dense_columns(columns).astype(vt.dtype) - offset.astype(vt.dtype)
         return np.pad(cells, padding), np.pad(vt[:, columns], padding)
 
+    def groups_of(self, block: slice) -> np.ndarray:
+        """The groups of the columns that `cells` gives."""
+        return np.pad(self.groups[block], (0, self._width - (block.stop - block.start)), "edge")
+
     def with_fills(self, block: slice, fills: np.ndarray) -> np.ndarray:
         """A block's cells as given, with the scaled `fills` in its holes, inside its range."""
         columns = self.wanted[block]

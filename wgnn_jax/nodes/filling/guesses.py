@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array
 
 from wgnn_jax.arrays import matmul
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion, propagate, running_sums
+from wgnn_jax.nodes.filling.regression import WIDEST, regressed
 
 # How much each guess counts where hidden cells can't tell; see `guesses` for their order.
-PRIOR_WEIGHTS = np.array([0.25, 0.0, 0.25, 0.0, 0.25, 0.0, 0.0, 0.0])
+PRIOR_WEIGHTS = np.array([0.25, 0.0, 0.25, 0.0, 0.25, 0.0, 0.0, 0.0, 0.0])
 GUESSES = len(PRIOR_WEIGHTS)
 
 
@@ -27,13 +29,14 @@ def with_nearby(walk: Diffusion, scores: Array, share: Array, s: Array) -> Facto
     return Factors(scores, walk.means @ propagate(walk.means, scores, share), s)
 
 
-@jax.jit
-def guesses(walk: Diffusion, cells: Array, factors: Factors, vt: Array) -> Array:
+@quick_jit()
+def guesses(walk: Diffusion, cells: Array, factors: Factors, vt: Array, groups: Array) -> Array:
     """`[guesses, nodes, columns]` for a block of centred columns, with NaN in its holes.
 
     They are: feature propagation, plain and giving more to nodes of high degree; the shrunken mean
     of the values seen within 1 hop and within 4; two regressions on the node's own factors, and two
-    on its neighbourhood's. Only those at holes mean anything: an observed cell informs its own.
+    on its neighbourhood's; and in a narrow block, one on all that surrounds the cell. Only those at
+    holes mean anything: an observed cell informs its own.
     """
     means, low = walk.means, jnp.nan_to_num(jnp.nanmin(cells, axis=0, keepdims=True))
     holes = jnp.isnan(cells).astype(cells.dtype)
@@ -46,4 +49,5 @@ def guesses(walk: Diffusion, cells: Array, factors: Factors, vt: Array) -> Array
     sources = factors.scores, factors.nearby
     regressions = [matmul(z * f[None], vt) for z in sources for f in filters]
     by_degree = low + walk.root * propagate(means, (known - low) * (1 - holes) / walk.root, holes)
+    regressions.append(regressed(walk, cells, groups) if width <= WIDEST else 0 * known)
     return jnp.stack([propagate(means, known, holes), by_degree, *near, *regressions])

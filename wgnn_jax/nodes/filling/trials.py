@@ -85,7 +85,8 @@ def _try_each_block(
         # Nor may it inform its column's mean.
         shown = seen & ~hidden
         cells -= np.where(shown, cells, 0).sum(axis=0) / np.maximum(shown.sum(axis=0), 1)
-        guessed = guesses(walk, np.where(hidden, np.nan, cells), factors, loadings)
+        holed = np.where(hidden, np.nan, cells)
+        guessed = guesses(walk, holed, factors, loadings, columns.groups_of(block))
         yield block, guessed, cells, hidden
 
 
