@@ -87,7 +87,7 @@ class SparseMatrix:
     def __matmul__(self, x: Array) -> Array:
         return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), x)
 
-    def mapped(self, function: Callable[[AnyArray, AnyArray], AnyArray]) -> "SparseMatrix":
+    def mapped(self, function: Callable[..., Array]) -> "SparseMatrix":
         """With `function(values, their columns)` for the stored values. It must keep zeros."""
         entries, by_column = self.entries, self.by_column
         entries = entries._replace(values=function(entries.values, entries.columns))

@@ -193,7 +193,8 @@ class Schema:
     @classmethod
     def of(cls, attributes: Attributes) -> "Schema":
         x = attributes.values
-        origin, full = np.zeros(x.shape[1]), slice(None)
+        origin = np.zeros(x.shape[1])
+        full: slice | np.ndarray = slice(None)
         if x.dtype == np.float64:
             if not isinstance(x, np.ndarray):  # A sparse column with a zero has a wide range.
                 stored = np.bincount(x.indices, minlength=x.shape[1])
@@ -212,7 +213,7 @@ class Schema:
         """Where each of the user's columns is among the values."""
         if self.encoder is None:
             return {j: np.array([j]) for j in range(self.width)}
-        columns = [*self.encoder.modelled, *self.tokens]
+        columns: list[Column | Tokens] = [*self.encoder.modelled, *self.tokens]
         ends = np.cumsum([column.width for column in columns])
         return {c.name: np.arange(end - c.width, end) for c, end in zip(columns, ends, strict=True)}
 
@@ -266,7 +267,7 @@ def read_attributes(
     if tokens:
         table = with_holes(cells, blank, known)
         values, blank, encoder = _with_tokens(table, tokens, encoder, schema is None)
-    elif is_table and (schema.is_empty if schema else cells.columns.empty):
+    elif is_table and (schema.is_empty if schema else not cells.shape[1]):
         values, blank, encoder = np.zeros((num_nodes, 1)), np.zeros_like(blank), ColumnEncoder(())
     elif scipy.sparse.issparse(cells):
         values = _sparse(cells, blank, known)

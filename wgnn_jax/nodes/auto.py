@@ -291,7 +291,7 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
 
 def is_known(known: AnyArray) -> AnyArray:
     """`[nodes]` booleans, from targets as `fit` takes them."""
-    return known.any(axis=1) if known.ndim == 2 else known == known
+    return namespace(known).any(known, axis=1) if known.ndim == 2 else known == known
 
 
 def only(known: np.ndarray, nodes: np.ndarray) -> np.ndarray:
@@ -343,7 +343,9 @@ def _features(
 ) -> tuple[Features, Centre]:
     # ...and fill along the graph.
     walk, narrow = diffusion(graph, cells.shape[0], edge_weights), _narrow(settings, cells)
-    *parts, filled, centre = _fill(embedder, walk, cells, narrow, settings.fill == "graph")
+    own, factors, pattern, filled, centre = _fill(
+        embedder, walk, cells, narrow, settings.fill == "graph"
+    )
 
     # 3. Wasserstein layers.
     cost = _cost(embedder.s, settings.cost == "squared", settings.epsilon)
@@ -353,7 +355,7 @@ def _features(
         options = settings.epsilon, settings.max_iterations, settings.tolerance, False, edge_weights
         hop = barycenter_hop(graph, (len(filled), len(cost)), cost, *options)
     depths = tuple(sorted({0, 1, settings.hops, settings.layers * settings.hops}))
-    return Features(walk, *parts, at_depths(hop, filled, depths)), centre
+    return Features(walk, own, factors, pattern, at_depths(hop, filled, depths)), centre
 
 
 @quick_jit("narrow", "along_graph")
@@ -422,7 +424,7 @@ def _fit_network(
     inputs: network.Inputs,
     rows: Array,
     kept: Targets,
-    many: Array,
+    many: AnyArray,
 ) -> network.Network:
     return network.fit(
         key,

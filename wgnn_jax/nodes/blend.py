@@ -63,7 +63,7 @@ def fit_blend(
     schedule = optax.cosine_decay_schedule(_LEARNING_RATE * total / 2, _STEPS)
     optimizer = optax.chain(
         optax.adam(schedule, b2=0.95),
-        optax.masked(optax.keep_params_nonnegative(), Blend(True, False)),
+        optax.masked(optax.keep_params_nonnegative(), Blend._make((True, False))),
     )
     start = Blend(usable * total / count, jnp.zeros(scores.shape[2], scores.dtype))
     key = jax.random.key(0)  # The loss draws nothing.

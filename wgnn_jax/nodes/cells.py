@@ -1,7 +1,7 @@
 """Attributes with holes as traced code sees them, and totals over their columns."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -26,7 +26,7 @@ class Cells(NamedTuple):
             raise ValueError(f"x must have shape (nodes, attributes), got {shape}.")
         dtype = jax.dtypes.canonicalize_dtype(float)
         if hasattr(x, "todense"):
-            return cls(SparseMatrix.of(x.astype(dtype)), np.zeros(shape[0], bool))
+            return cls(SparseMatrix.of(cast(Any, x).astype(dtype)), np.zeros(shape[0], bool))
         values = x if isinstance(x, Array) else namespace(x).asarray(x)
         return cls(jax.device_put(values.astype(dtype, copy=False)), None)
 

@@ -1,5 +1,6 @@
 """What the base models for many labels also see: each node set apart from its neighbours."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -87,4 +88,6 @@ def _quantiles(x: Array) -> Array:
 def _ranks(x: Array, quantiles: Array) -> Array:
     """Linear between the quantiles. Where those are tied it rises just after them."""
     widths = jnp.maximum(jnp.diff(quantiles, axis=0), 1e-2)
-    return jnp.clip((x[:, None] - quantiles[None, :-1]) / widths[None], 0, 1).mean(axis=1)
+    # An explicit sum fuses into one loop, and stores no term.
+    terms = (jnp.clip((x - quantiles[i, None]) / widths[i, None], 0, 1) for i in range(QUANTILES))
+    return reduce(jnp.add, terms) / QUANTILES

@@ -1,5 +1,7 @@
 """The embedding of a user's graph and attributes, without a classifier on top."""
 
+from typing import cast
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -64,25 +66,27 @@ def embed(
             f"There is no setting {unknown[0]!r}; the settings are {', '.join(EMBEDDING_SETTINGS)}."
         )
     method, progress = choose_preset(preset, auto, paper), progress or ignore
-    is_key = isinstance(random_state, jax.Array) and (
-        random_state.ndim == 1 or not jnp.issubdtype(random_state.dtype, jnp.integer)
-    )
     if method is paper:
-        if is_key or is_traced(graph, x):
-            raise TypeError('"paper" takes no key and no traced input; wasserstein_layers does.')
+        if is_traced(graph, x):
+            raise TypeError('"paper" can\'t be traced here. Compose it with wasserstein_layers.')
         graph, _, attributes = read_nodes(graph, x, observed)
-        chosen, seed = (
-            paper.choose_settings(attributes.missingness(), settings),
-            seed_of(random_state),
-        )
+        chosen = paper.choose_settings(attributes.missingness(), settings)
+        seed = seed_of(cast(int, random_state))
         return paper.embed(chosen, placed(graph, mesh), attributes, seed, progress)
-    key = random_state if is_key else jax.random.key(seed_of(random_state))
     if is_traced(graph, x, observed):  # Values can't be checked, or joined by id.
         if observed is not None:
-            x = jnp.where(jnp.asarray(observed).reshape(len(x), -1), x, jnp.nan)
+            values = jnp.asarray(x)
+            x = jnp.where(jnp.asarray(observed).reshape(len(values), -1), values, jnp.nan)
         cells = Cells.of(x)
     else:
         graph, _, attributes = read_nodes(graph, x, observed)
         cells = Schema.of(attributes).cells(attributes)
-    graph = graph if mesh is None else placed(graph, mesh)
-    return auto.embed(auto.choose_settings(settings), key, graph, cells, progress)
+    key = _key_of(random_state)
+    return auto.embed(auto.choose_settings(settings), key, placed(graph, mesh), cells, progress)
+
+
+def _key_of(random_state: int | Array | None) -> Array:
+    if isinstance(random_state, Array):
+        is_seed = random_state.ndim == 0 and jnp.issubdtype(random_state.dtype, jnp.integer)
+        return jax.random.key(random_state) if is_seed else random_state
+    return jax.random.key(seed_of(random_state))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -123,7 +123,8 @@ class NodeEstimator(BaseEstimator):
             progress=job.progress,
         )
         own = FittedGraph(fitted, job.graph, job.attributes, schema, training)
-        self.params_, self.schema_ = fitted.params, schema
+        self.params_: Any = fitted.params  # Each estimator declares its own type.
+        self.schema_ = schema
         return own.findings(), own
 
     def _keep(
@@ -141,7 +142,8 @@ class NodeEstimator(BaseEstimator):
         walk = diffusion(job.graph, nodes) if own is None else own.fitted.seen.features.walk
         labelled = np.bincount(job.training, minlength=nodes) > 0
         around = likeness.surroundings(walk, job.attributes.hole_shares, labelled)
-        return around, stand_ins(findings, job.truth, job.training, around, own and own.deprive)
+        deprive = None if own is None else own.deprive
+        return around, stand_ins(findings, job.truth, job.training, around, deprive)
 
     def _is_new(self, graph: GraphLike | None, x: Matrix | None, *others: object) -> bool:
         """Whether the arguments of a prediction name a graph, or leave the fitted one meant."""

@@ -58,8 +58,8 @@ def stand_ins(
     shares = np.bincount(lacking[others], minlength=4) / others.sum()
     counts = np.bincount(lacking[held], minlength=4)
     scarce = counts < np.minimum(_ENOUGH_ALIKE, shares * len(held) / 2)
-    apart = np.flatnonzero(scarce & (shares >= _NOTABLE_SHARE))
-    apart = [k for k in apart if k == likeness.BOTH or (deprive and k != likeness.NOTHING)]
+    possible = [likeness.EDGES, likeness.ATTRIBUTES] if deprive else []
+    apart = [k for k in (*possible, likeness.BOTH) if scarce[k] and shares[k] >= _NOTABLE_SHARE]
 
     # Training labels are often balanced where the graph is not, so each class is reweighted.
     usual, by_class = others & ~np.isin(lacking, apart), np.ones(len(truth))

@@ -18,7 +18,7 @@ class Intervals(NamedTuple):
     limits: np.ndarray  # [2, columns]: the least and the greatest of each of the model's inputs
     slopes: np.ndarray  # [columns]
     multiples: np.ndarray  # of the expected error, at each of the `_QUANTILES`
-    count: float  # the effective number of held-out errors
+    sample_size: float  # the effective number of held-out errors
 
     @classmethod
     def fit(cls, sample: Sample) -> "Intervals":
@@ -45,7 +45,7 @@ class Intervals(NamedTuple):
 
     def multiple(self, level: float) -> float:
         """Of the expected error, within which this share of new errors lie."""
-        return float(np.interp(level * (1 + 1 / self.count), _QUANTILES, self.multiples))
+        return float(np.interp(level * (1 + 1 / self.sample_size), _QUANTILES, self.multiples))
 
 
 def _columns(predicted: np.ndarray, around: np.ndarray) -> np.ndarray:

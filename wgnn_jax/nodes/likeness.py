@@ -21,7 +21,7 @@ def surroundings(walk: Diffusion, holes: np.ndarray, labelled: np.ndarray) -> np
     That is the log of its neighbourhood's size, its share of `holes`, the share of its neighbours
     that are `labelled`, and whether any is.
     """
-    size, near = np.asarray(_counted(walk, labelled), float).T
+    size, near = np.asarray(_counted(walk, labelled)).astype(float).T
     return np.stack([np.log(size.round()), holes, near, near * size > 0.01], axis=1)
 
 

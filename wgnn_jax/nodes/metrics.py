@@ -32,7 +32,7 @@ def ranking(
     if len(present) < 2:
         return np.nan, np.nan
     if probabilities.shape[1] == 2:
-        present = np.bincount(classes, weights).argmin(keepdims=True)
+        present = np.array([np.bincount(classes, weights).argmin()])
     by_class = [_ranked(classes == c, probabilities[:, c], weights) for c in present]
     auc, precision = np.mean(by_class, axis=0).tolist()
     return auc, precision

@@ -1,7 +1,7 @@
 """Means over a node's neighbours and over their neighbours, with the node itself left out."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from jax import Array
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.sparse import SparseMatrix
+
+Matrix = TypeVar("Matrix", bound=SparseMatrix | Shards[SparseMatrix])
 
 
 def from_others(walk: Diffusion, x: Array) -> Array:
@@ -67,7 +69,7 @@ class TwoHops(NamedTuple):
         return [(totals / (weight + one_node), weight) for totals, weight, one_node in parts]
 
 
-def _squared(means: SparseMatrix | Shards[SparseMatrix]) -> SparseMatrix | Shards:
+def _squared(means: Matrix) -> Matrix:
     if isinstance(means, Shards):
-        return dataclasses.replace(means, parts=_squared(means.parts))
-    return means.mapped(lambda values, _: values**2)
+        return cast(Matrix, dataclasses.replace(means, parts=_squared(means.parts)))
+    return cast(Matrix, means.mapped(lambda values, _: values**2))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from wgnn_jax.arrays import Tree, is_traced, padded
+from wgnn_jax.arrays import AnyArray, Tree, is_traced, padded
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.nodes import base_models, label_spreading
 from wgnn_jax.nodes.base_models import Seen
@@ -61,7 +61,7 @@ def each(function: Callable[..., Tree], traced: bool, *columns: Sequence) -> lis
 
 
 def fit_stack(
-    seen: Seen, folds: Folds, members: list[Member], validated: bool, many: Array
+    seen: Seen, folds: Folds, members: list[Member], validated: bool, many: AnyArray
 ) -> Stacked:
     """Weigh the `members`, of which the final one is last, on the targets that they held out.
 
@@ -76,7 +76,7 @@ def fit_stack(
         """Blends for each of `apart`, weighed on what the `judging` members held out."""
         ids = [member.fold for member in judging]
 
-        def weigh(scores: list[Array], usable: Array, evenness: float) -> tuple[tuple, tuple]:
+        def weigh(scores: list[Array], usable: AnyArray, evenness: float) -> tuple:
             def without(fold: Array) -> tuple[Blend, Array]:
                 return fit_blend(*_judged(scores, usable, folds, ids, fold, validated), evenness)
 
