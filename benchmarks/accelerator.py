@@ -16,15 +16,15 @@ from benchmarks.records import RESULTS
 
 # Values against POT, gradients against float64, grids, and each estimator from end to end.
 CHECKS = [
-    "tests/test_barycenters.py::test_equals_pot_for_a_cost_that_is_not_symmetric",
-    "tests/test_barycenters.py::test_scalings_that_overflow_float32",
-    "tests/test_barycenters.py::test_a_hub_keeps_float32_precision",
-    "tests/test_barycenters.py::test_a_negative_or_nan_input_under_jit_spoils_its_own_segment_only",
-    "tests/test_gradients.py::test_the_default_gradient_is_the_converged_barycenters",
-    "tests/test_gradients.py::test_float32_gradient_agrees_with_float64",
-    "tests/test_geometries.py::test_images_equal_pots_convolutional_barycenter",
+    "tests/transport/test_barycenters.py::test_equals_pot_for_a_cost_that_is_not_symmetric",
+    "tests/transport/test_barycenters.py::test_scalings_that_overflow_float32",
+    "tests/transport/test_barycenters.py::test_a_hub_keeps_float32_precision",
+    "tests/transport/test_barycenters.py::test_a_negative_or_nan_input_under_jit_spoils_its_own_segment_only",
+    "tests/transport/test_gradients.py::test_the_default_gradient_is_the_converged_barycenters",
+    "tests/transport/test_gradients.py::test_float32_gradient_agrees_with_float64",
+    "tests/transport/test_geometries.py::test_images_equal_pots_convolutional_barycenter",
     "tests/test_port.py",
-    "tests/test_saving.py",
+    "tests/io/test_saving.py",
 ]
 # The checks may take this share of the time.
 _CHECK_SHARE = 0.4

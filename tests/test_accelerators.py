@@ -1,5 +1,7 @@
 """What an accelerator would run, checked on whatever device is here."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from ott.geometry.grid import Grid
 from reference import random_graph
 
 import wgnn_jax as wg
+from benchmarks.accelerator import CHECKS
 from wgnn_jax.memory import check_memory
 
 N, RNG = 60, np.random.default_rng(0)
@@ -86,3 +89,10 @@ def test_a_job_is_judged_by_the_devices_memory(monkeypatch):
     check_memory(2000, "Reading")
     with pytest.raises(MemoryError, match="the accelerator has"):
         wg.WGNNClassifier().fit(GRAPH, X, LABELS)
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_gpu_command_names_tests_that_exist(check):
+    path, _, name = check.partition("::")
+    source = (Path(__file__).parent.parent / path).read_text("utf-8")
+    assert not name or f"def {name}(" in source
