@@ -9,7 +9,7 @@ from sklearn import metrics as reference
 
 import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
-from wgnn_jax.nodes import metrics
+from wgnn_jax.nodes import likeness, metrics
 from wgnn_jax.nodes.attributes import Schema, read_nodes
 from wgnn_jax.nodes.blend import fit_blend
 from wgnn_jax.nodes.cells import Cells
@@ -73,6 +73,14 @@ def test_the_estimate_weighs_classes_as_the_graph_does(share, interval):
     sample = stand_ins(findings, np.arange(200) % 2, np.arange(100), np.full((200, 4), 0.5), None)
     found = metrics.accuracy(sample.truth, sample.predictions, sample.weights)
     assert found == (pytest.approx(share), pytest.approx(interval, abs=1e-3))
+
+
+def test_weights_follow_the_unlabelled_nodes_but_never_pile_on_one():
+    held, wanted = np.zeros((2, 1000, 1))
+    wanted[:500], held[:100] = 1, 1
+    assert 0.4 < likeness.balanced(held, np.ones(1000), wanted)[:100].sum() < 0.5
+    held[1:] = 0
+    assert likeness.balanced(held, np.ones(1000), wanted).max() < 0.002
 
 
 def test_lists_of_tokens_become_counts():

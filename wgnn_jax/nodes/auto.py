@@ -174,12 +174,11 @@ def predict(
 
     Example:
         >>> import jax, numpy as np, wgnn_jax as wg
-        >>> graph, nan = wg.make_graph([0, 1, 3, 4], [1, 2, 4, 5]), np.nan
-        >>> x = np.array([[1, 0], [nan, nan], [1, nan], [0, 4], [nan, 5], [nan, nan]])
-        >>> known = np.array([[1, 0], [0, 0], [0, 0], [0, 1], [0, 0], [0, 0]])
-        >>> params = wg.nodes.fit(jax.random.key(0), graph, x, known)
-        >>> wg.nodes.predict(params, graph, x, 0 * known).shape
-        (6, 2)
+        >>> path, x = wg.make_graph(np.arange(9), np.arange(1, 10)), np.arange(10.0)[:, None]
+        >>> numbers = np.where(np.arange(10) == 3, np.nan, np.arange(10))
+        >>> params = wg.nodes.fit(jax.random.key(0), path, x, numbers)
+        >>> bool(2 < wg.nodes.predict(params, path, x, numbers)[3] < 4)
+        True
     """
     return predict_from(params, look_at(params, graph, Cells.of(x), edge_weights), known)
 

@@ -13,6 +13,8 @@ from wgnn_jax.nodes.neighbours import from_others
 NOTHING, EDGES, ATTRIBUTES, BOTH = range(4)
 # It keeps the weights from piling on a few nodes where the two groups barely overlap.
 _PENALTY = 0.1
+# For the same reason, this many nodes share the largest tilt, unless that is over a tenth of them.
+_TIED = 20
 
 
 def surroundings(walk: Diffusion, holes: np.ndarray, labelled: np.ndarray) -> np.ndarray:
@@ -51,7 +53,8 @@ def balanced(around: np.ndarray, weights: np.ndarray, wanted: np.ndarray) -> np.
         curvature = (z.T * weights) @ z - np.outer(mean, mean) + _PENALTY * np.eye(len(mean))
         step = np.linalg.solve(curvature, mean + _PENALTY * tilt)
         tilt -= step / max(1, np.linalg.norm(step))
-    return weights
+    tilts = z @ tilt
+    return softmax(logs + np.minimum(tilts, np.sort(tilts)[-1 - min(_TIED, len(z) // 10)]))
 
 
 @quick_jit(optimize=False)
