@@ -33,7 +33,11 @@ JOBS = {
     "gradient": lambda: gradient(wg.line_cost(6)),
     "steps on a grid": lambda: gradient(Grid(grid_size=(2, 3)), max_iterations=4, tolerance=0),
     "distances": lambda: wg.wasserstein_distances(HISTOGRAMS, [0], [1], wg.line_cost(6)).distances,
-    "classify": lambda: wg.WGNNClassifier(estimate=False).fit(GRAPH, X, LABELS).predict_proba(),
+    "classify": lambda: (
+        wg.WGNNClassifier(hidden=4, max_epochs=1, estimate=False)
+        .fit(GRAPH, X, LABELS)
+        .predict_proba()
+    ),
     "paper": lambda: wg.WGNNClassifier("paper", layers=1).fit(GRAPH, X, LABELS).embedding_.dense(),
     "fill": lambda: wg.fill_attributes(GRAPH, X),
     "complete": lambda: (

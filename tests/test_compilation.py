@@ -20,7 +20,9 @@ def barycenters(graph, x, rng):
 JOBS = {
     "barycenters": barycenters,
     "classify": lambda graph, x, rng: (
-        wg.WGNNClassifier().fit(graph, x, NODE % 2, None, NODE > 60).predict(graph, x)
+        wg.WGNNClassifier(hidden=4, max_epochs=1)
+        .fit(graph, x, NODE % 2, None, NODE > 60)
+        .predict(graph, x)
     ),
     "paper": lambda graph, x, rng: wg.WGNNClassifier("paper", layers=1).fit(graph, x, NODE % 2),
     "fill": lambda graph, x, rng: wg.fill_attributes(graph, x),

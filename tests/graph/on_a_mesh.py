@@ -31,7 +31,9 @@ def barycenters(graph, histograms, cost, **options):
 
 
 def classify(graph, **options):
-    return wg.WGNNClassifier(rank=5, layers=1, estimate=False).fit(graph, X, LABELS, **options)
+    return wg.WGNNClassifier(rank=5, layers=1, hidden=4, max_epochs=1, estimate=False).fit(
+        graph, X, LABELS, **options
+    )
 
 
 def on_graph(graph):
