@@ -38,7 +38,7 @@ def hole_pattern(cells: Cells, vt: Array, narrow: bool) -> Array:
     width = cells.shape[1]
     places = jnp.eye(width, dtype=vt.dtype) if narrow else vt[:_PATTERN_FACTORS].T
     pattern = cells.holes_times(jnp.hstack([jnp.ones((width, 1), vt.dtype), places]))
-    return pattern.at[:, 0].divide(width)
+    return jnp.hstack([pattern[:, :1] / width, pattern[:, 1:]])
 
 
 def dense(own: Array | SparseMatrix) -> Array:
