@@ -30,6 +30,8 @@ LAYERS = [
 ]
 # In the jobs' folders, only these read what a user passes, and so may import pandas or sklearn.
 FRONT_DOORS = {"classifier", "attributes", "labels", "completer", "imputer", "held_cells"}
+# These read what a frame says beside its numbers, or give their results as a frame.
+FRONT_DOORS |= {"kinds", "copies", "linking", "relations", "pooling"}
 
 
 def test_every_public_name_loads():
@@ -79,8 +81,9 @@ def test_the_tests_have_the_packages_folders():
     assert folders == {path.parent.name for path in ROOT.glob("wgnn_jax/*/__init__.py")}
 
 
-PUBLIC = [getattr(wg, name) for name in wg.__all__ if name != "nn"]
+PUBLIC = [getattr(wg, name) for name in wg.__all__ if name not in ("nn", "tables")]
 PUBLIC += [getattr(wg.nn, name) for name in wg.nn.__all__]
+PUBLIC += [getattr(wg.tables, name) for name in wg.tables.__all__]
 
 
 @pytest.mark.parametrize("public", PUBLIC, ids=lambda public: public.__name__)

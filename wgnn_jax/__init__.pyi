@@ -2,6 +2,7 @@
 # The form `name as name` tells type checkers that the name is exported.
 
 from . import nn as nn
+from . import tables as tables
 from .datasets.graphs import Dataset as Dataset
 from .datasets.graphs import load_dataset as load_dataset
 from .datasets.ratings import load_ratings as load_ratings
@@ -26,6 +27,7 @@ from .nodes.filling.attributes import fill_attributes as fill_attributes
 from .nodes.filling.histograms import fill_histograms as fill_histograms
 from .ratings.completer import WGNNCompleter as WGNNCompleter
 from .tables.imputer import GINNImputer as GINNImputer
+from .tables.pooling import pool as pool
 from .transport.barycenters import Barycenters as Barycenters
 from .transport.barycenters import ConvergenceWarning as ConvergenceWarning
 from .transport.barycenters import FullBarycenters as FullBarycenters

@@ -165,6 +165,24 @@ def test_impute_changes_only_the_holes(wgnn, tmp_path):
     )
 
 
+def test_impute_writes_draws_as_one_long_table(wgnn):
+    printed = wgnn("impute nodes.csv --output best.csv --save model")[1]
+    assert "pass --draws 20" in printed
+    assert wgnn("impute nodes.csv --draws 2 --output out.csv --report report.html")[0] == 0
+    long, nodes = (pd.read_csv(name, dtype={"team": str}) for name in ("out.csv", "nodes.csv"))
+    assert long[[".imp", ".id"]].to_numpy().tolist() == [
+        [m, i + 1] for m in range(3) for i in range(60)
+    ]
+    holed, first, second = (
+        x[nodes.columns[1:]].reset_index(drop=True) for _, x in long.groupby(".imp")
+    )
+    pd.testing.assert_frame_equal(holed, nodes.iloc[:, 1:])
+    pd.testing.assert_frame_equal(first.where(holed.notna()), holed)
+    assert (first.notna().all(axis=None), first.equals(second)) == (True, False)
+    wgnn("predict model nodes.csv --draws 2 --output again.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("again.csv", dtype={"team": str}), long)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
 def test_impute_along_a_graph_keeps_the_format(wgnn, suffix):
     nodes = pd.read_csv("nodes.csv", dtype={"user": str, "team": str}).round(2).replace("=1+1", "x")

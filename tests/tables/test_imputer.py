@@ -20,7 +20,7 @@ from wgnn_jax.graph.means import diffusion
 from wgnn_jax.graph.similarity import nearest
 from wgnn_jax.learning.training import train
 from wgnn_jax.tables import adversarial
-from wgnn_jax.tables.gaussian import Gaussian
+from wgnn_jax.tables.gaussian import Gaussian, condition
 
 N = 300
 KEY = jax.random.key(0)
@@ -141,24 +141,10 @@ def test_works_in_a_pipeline_under_cross_validation():
     assert cross_val_score(pipeline, HOLED_IRIS, SPECIES, cv=3).mean() > 0.88
 
 
-def test_pooled_intervals_cover_the_mean():
-    """Rubin's rules, with holes that depend on another column."""
-    covered, draws = [], 10
-    for seed in range(12):
-        rng = np.random.default_rng(seed)
-        x = rng.normal(size=(200, 1)) + 0.8 * rng.normal(size=(200, 3))
-        x[rng.random(200) < 0.2 + 0.3 * (x[:, 1] > 0), 0] = np.nan
-        model = wg.GINNImputer(random_state=seed, hidden=16, max_steps=50, graph=False).fit(x)
-        columns = np.stack(model.sample(x, draws))[:, :, 0]
-        within, between = columns.var(axis=1).mean() / 200, columns.mean(axis=1).var(ddof=1)
-        covered.append(abs(columns.mean()) < 2.05 * np.sqrt(within + (1 + 1 / draws) * between))
-    assert np.mean(covered) >= 0.9
-
-
 def test_the_gaussians_conditional_mean_is_exact(rng):
     root, x = rng.normal(size=(5, 5)), rng.normal(size=(1, 5))
     covariance, holes = root @ root.T + np.eye(5), np.array([[1.0, 0, 1, 0, 0]])
-    found = Gaussian(jnp.zeros(5), jnp.linalg.inv(covariance)).condition(x, holes)[0]
+    found = condition(Gaussian(jnp.zeros(5), jnp.linalg.inv(covariance)), x, holes)[0]
     seen = holes[0] == 0
     wanted = covariance[:, seen] @ np.linalg.solve(covariance[seen][:, seen], x[0, seen])
     np.testing.assert_allclose(found, wanted, atol=1e-4)

@@ -71,6 +71,11 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
     "Output": {
         "output": (Path, None, "The table to write: .csv, .tsv, .parquet, .npz or .xlsx."),
         "top": (int, 10, "Without --pairs, write this many recommendations for each user."),
+        "draws": (
+            int,
+            None,
+            "Write this many plausible tables, for statistics, and no best guess.",
+        ),
         "save": (Path, None, "Save the model, for wgnn predict."),
         "report": (Path, None, "Write a page of figures and plots: .html."),
         "json": (bool, False, "Print the figures as JSON."),
@@ -162,7 +167,7 @@ def _spelt(name: str) -> str:
 def _check(flags: Flags) -> None:
     if not 0 <= (flags.hide or 0) < 1:
         raise ValueError(f"--hide must be at least 0 and below 1, got {flags.hide}.")
-    for name, least in (("seed", 0), ("skip", 0), ("edges_skip", 0), ("top", 1)):
+    for name, least in (("seed", 0), ("skip", 0), ("edges_skip", 0), ("top", 1), ("draws", 1)):
         if (value := getattr(flags, name)) is not None and value < least:
             raise ValueError(f"{_spelt(name)} must be at least {least}, got {value}.")
     if flags.dataset is not None:

@@ -64,7 +64,9 @@ def complete(flags: Flags) -> None:
 
 
 @app.command()
-@takes(f"edges id {EDGES} {TABLE} preset seed {RESULTS}", file=(_REQUIRED, "A table with holes."))
+@takes(
+    f"edges id {EDGES} {TABLE} preset seed draws {RESULTS}", file=(_REQUIRED, "A table with holes.")
+)
 def impute(flags: Flags) -> None:
     """Fill a table's holes, and change nothing else. With --edges, fill them along that graph."""
     from wgnn_jax.cli import tables
@@ -74,7 +76,7 @@ def impute(flags: Flags) -> None:
 
 @app.command()
 @takes(
-    f"{NODES} label {HIDING} seed pairs top output json",
+    f"{NODES} label {HIDING} seed pairs top draws output json",
     model=(_REQUIRED, "A file from --save."),
     file=(None, "For an imputer, a table with holes."),
 )

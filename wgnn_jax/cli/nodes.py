@@ -64,7 +64,9 @@ def classify(flags: Flags) -> None:
 
 def predict(flags: Flags, model: "wg.WGNNClassifier", notes: CommandNotes) -> None:
     """The label column of the fit, if the nodes have it, gives the labels that are known."""
-    refuse(flags, "file pairs top", "is not for a classifier, which takes --edges and --nodes")
+    refuse(
+        flags, "file pairs top draws", "is not for a classifier, which takes --edges and --nodes"
+    )
     if flags.output is None and flags.dataset is None:
         raise ValueError("Pass --output FILE.")
     run = Run("Node classification", flags)

@@ -11,7 +11,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-_BLUE, _ORANGE = "#2f6db5", "#e08a1e"
+_BLUE, _ORANGE, _GREEN = "#2f6db5", "#e08a1e", "#3a9b6a"
+_GROUP_COLOURS = (_BLUE, _ORANGE, _GREEN)  # observed values, best guesses and draws
 
 # These limits keep the page readable and small, whatever the size of the data.
 _MOST_BARS = 20
@@ -116,7 +117,8 @@ def rating_counts(users: np.ndarray, items: np.ndarray) -> Section:
 def rating_fit(truth: np.ndarray, predicted: np.ndarray) -> Section:
     """The distributions of held-out and predicted ratings, and a calibration plot by decile."""
     figure, (spread, fit) = _panels(1, 2, 3)
-    _overlay(spread, truth, predicted, "predicted")
+    _overlay(spread, truth, predicted)
+    spread.legend(spread.containers, ["observed", "predicted"], frameon=False)
     spread.set(xlabel="rating")
     groups = np.array_split(np.argsort(predicted), min(10, len(truth)))
     means = np.array([(predicted[group].mean(), truth[group].mean()) for group in groups])
@@ -141,8 +143,29 @@ def column_errors(summary: pd.DataFrame) -> Section:
     return Section("Each column", text + _part(len(rows) - 1, len(summary), "columns"), rows=rows)
 
 
-def distributions(holed: pd.DataFrame, filled: pd.DataFrame) -> Section | None:
-    """Observed values beside filled ones, for the columns with the most fills."""
+def missing_together(x: pd.DataFrame) -> Section | None:
+    """The correlations between the holes of the columns that have the most."""
+    missing = x.isna().loc[:, lambda marks: marks.any() & ~marks.all()]
+    worst = missing.loc[:, missing.sum().rank(method="first", ascending=False) <= _MOST_BARS]
+    if worst.shape[1] < 2:
+        return None
+    figure, (axis,) = _panels(1, 1, max(3, 0.3 * worst.shape[1]))
+    image = axis.imshow(np.corrcoef(worst, rowvar=False), cmap="RdBu", vmin=-1, vmax=1)
+    figure.colorbar(image, ax=axis, label="correlation of the holes")
+    axis.set_xticks(range(worst.shape[1]), _labels(worst), rotation=45, ha="right")
+    axis.set_yticks(range(worst.shape[1]), _labels(worst))
+    text = (
+        "Blue columns tend to be missing in the same rows, as a skipped block of questions is. The "
+        "held-out errors are measured with such columns hidden together."
+    )
+    text += _part(worst.shape[1], missing.shape[1], "columns with holes")
+    return Section("Which columns go missing together", text, _png(figure))
+
+
+def distributions(
+    holed: pd.DataFrame, filled: pd.DataFrame, draws: Sequence[pd.DataFrame]
+) -> Section | None:
+    """Observed values beside best guesses and any draws, for the columns with the most fills."""
     changed = holed.isna() & filled.notna()
     counts = changed.sum().sort_values(ascending=False, kind="stable")
     names = counts.index[counts > 0][:_MOST_PANELS]
@@ -150,31 +173,34 @@ def distributions(holed: pd.DataFrame, filled: pd.DataFrame) -> Section | None:
         return None
     figure, axes = _panels(-(-len(names) // 3), 3, 2.1 * -(-len(names) // 3))
     for axis, name in zip(axes, names, strict=False):
-        seen, new = holed[name].dropna(), filled[name][changed[name]]
+        seen, groups = holed[name].dropna(), [filled[name][changed[name]]]
+        groups += [pd.concat(draw[name][changed[name]] for draw in draws)] if draws else []
         if seen.dtype.kind in "iufM":
-            _overlay(axis, seen.to_numpy(), new.to_numpy(), "filled")
+            _overlay(axis, seen.to_numpy(), *(group.to_numpy() for group in groups))
         else:
-            shares = seen.value_counts(normalize=True)[:_MOST_CATEGORIES]
-            places, fills = np.arange(len(shares)), new.value_counts(normalize=True)
-            axis.bar(places - 0.2, shares, 0.4, color=_BLUE)
-            axis.bar(places + 0.2, fills.reindex(shares.index).fillna(0), 0.4, color=_ORANGE)
-            axis.set_xticks(places, _labels(shares.index), rotation=30, ha="right")
+            commonest, width = seen.value_counts().index[:_MOST_CATEGORIES], 0.8 / (1 + len(groups))
+            places = np.arange(len(commonest))
+            for index, (group, colour) in enumerate(
+                zip([seen, *groups], _GROUP_COLOURS, strict=False)
+            ):
+                shares = group.value_counts(normalize=True).reindex(commonest).fillna(0)
+                axis.bar(places + width * (index - len(groups) / 2), shares, width, color=colour)
+            axis.set_xticks(places, _labels(commonest), rotation=30, ha="right")
         axis.set(title=_labels([name])[0], yticks=[])
     for axis in axes[len(names) :]:
         axis.remove()
-    text = "Observed values are blue and fills orange. Best guesses vary less than real values do."
+    text = "Observed values are blue and best guesses orange; those vary less than real values do."
+    text += " Draws are green, and vary as much." if draws else ""
     text += _part(len(names), int((counts > 0).sum()), "columns")
     return Section("Observed and filled values", text, _png(figure))
 
 
-def _overlay(axis: Axes, seen: np.ndarray, new: np.ndarray, name: str) -> None:
-    """Histograms of the observed values and of the new ones, each scaled to sum to 1."""
-    weights = [np.full(len(x), 1 / len(x)) for x in (seen, new)]
-    axis.hist([seen, new], 15, weights=weights, color=[_BLUE, _ORANGE], label=["observed", name])
-    if seen.dtype.kind == "M":
+def _overlay(axis: Axes, *groups: np.ndarray) -> None:
+    """Histograms of the observed values and of new ones, each scaled to sum to 1."""
+    weights = [np.full(len(x), 1 / len(x)) for x in groups]
+    axis.hist(groups, 15, weights=weights, color=_GROUP_COLOURS[: len(groups)])
+    if groups[0].dtype.kind == "M":
         axis.tick_params("x", rotation=30)
-    if name == "predicted":
-        axis.legend(frameon=False)
 
 
 def _panels(rows: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:

@@ -64,7 +64,9 @@ def complete(flags: Flags) -> None:
 
 def predict(flags: Flags, model: "wg.WGNNCompleter", notes: CommandNotes) -> None:
     refuse(
-        flags, f"file label {NODES} {HIDING}", "is not for a model of ratings, which takes --pairs"
+        flags,
+        f"file label draws {NODES} {HIDING}",
+        "is not for a model of ratings, which takes --pairs",
     )
     if flags.output is None:
         raise ValueError("Pass --output FILE.")

@@ -12,6 +12,10 @@ from pandas.api import types
 # What `pandas.api.types.infer_dtype` calls the contents of such columns.
 DATES = ("datetime64", "datetime", "date")
 DURATIONS = ("timedelta64", "timedelta")
+# The `content` of a categorical column whose categories are in order.
+ORDERED = "ordered"
+# The `note` of a categorical column whose categories came as numbers.
+CODES = "codes"
 
 _LARGEST = 1e100  # Squares must stay finite.
 
@@ -20,7 +24,7 @@ _LARGEST = 1e100  # Squares must stay finite.
 class Column:
     name: Hashable
     kind: str  # "numerical", "categorical" or "unmodelled"
-    note: str = ""  # why it is unmodelled
+    note: str = ""  # why it is unmodelled, or what else is special about it
     categories: tuple = ()
     low: float = 0.0  # the least value that a fill may have
     high: float = 0.0  # and the greatest
@@ -32,9 +36,14 @@ class Column:
         return self.content in DATES
 
     @property
+    def is_spread(self) -> bool:
+        """Over a 0/1 column for each category. Categories that are in order count by their rank."""
+        return self.kind == "categorical" and self.content != ORDERED
+
+    @property
     def width(self) -> int:
         """How many numbers stand for a cell: one, one for each category, or none."""
-        return {"numerical": 1, "categorical": len(self.categories), "unmodelled": 0}[self.kind]
+        return len(self.categories) if self.is_spread else int(self.kind != "unmodelled")
 
     def read(self, cells: pd.Series) -> np.ndarray:
         """Numbers, or positions among the categories; NaN for a hole or a category not seen."""
@@ -45,11 +54,18 @@ class Column:
 
     def plausible(self, numbers: np.ndarray) -> np.ndarray:
         """Inside the column's range, and whole if every value seen was."""
-        rounded = np.round(numbers / self.step) * self.step + 0.0 if self.step else numbers
-        return np.clip(rounded, self.low, self.high)
+        return np.clip(self.rounded(numbers), self.low, self.high)
+
+    def rounded(self, numbers: np.ndarray) -> np.ndarray:
+        return np.round(numbers / self.step) * self.step + 0.0 if self.step else numbers
 
     def write(self, cells: pd.Series, numbers: np.ndarray) -> pd.Series:
         """`cells` with `numbers` in its holes. It keeps its dtype if that can hold them."""
+        if _is_plain_float(cells) and self.kind == "numerical" and self.content == "floating":
+            plain = cells.to_numpy()
+            return pd.Series(
+                np.where(np.isnan(plain), numbers, plain).astype(plain.dtype), cells.index
+            )
         holes, filled = np.flatnonzero(cells.isna()), cells.copy()
         if holes.size == 0:
             return cells
@@ -74,7 +90,8 @@ def as_numbers(cells: pd.Series) -> np.ndarray:
     if content in DATES + DURATIONS:
         cells = pd.to_timedelta(cells).dt.total_seconds()
     try:
-        numbers = cells.astype("Float64").to_numpy(float, na_value=np.nan)
+        cells = cells if _is_plain_float(cells) else cells.astype("Float64")
+        numbers = cells.to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"Column {cells.name!r} must hold numbers: {error}") from error
     if (excessive := np.abs(numbers) > _LARGEST).any():
@@ -83,6 +100,11 @@ def as_numbers(cells: pd.Series) -> np.ndarray:
             f"{cells.index[excessive.argmax()]}; a hole must be NaN."
         )
     return numbers
+
+
+def _is_plain_float(cells: pd.Series) -> bool:
+    """Most columns of a wide table are, and NumPy handles them ten times as fast as pandas."""
+    return isinstance(cells.dtype, np.dtype) and cells.dtype.kind == "f"
 
 
 def _like(cells: pd.Series, fitted: str, numbers: np.ndarray) -> ArrayLike | pd.Index:

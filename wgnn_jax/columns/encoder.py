@@ -45,13 +45,17 @@ class ColumnEncoder:
     @property
     def categorical(self) -> np.ndarray:
         """For each column that `one_hot` gives, whether it stands for a category."""
-        return np.array([column.kind == "categorical" for column in self.modelled])[self.owners]
+        return np.array([column.is_spread for column in self.modelled])[self.owners]
 
     @property
     def limits(self) -> np.ndarray:
         """`[2, width]`: the least and the greatest fill of each column that `one_hot` gives."""
-        ranges = np.array([(column.low, column.high) for column in self.modelled])
-        return np.where(self.categorical, [[0], [1]], ranges[self.owners].T)
+        return np.where(self.categorical, [[0], [1]], self.ranges[:, self.owners])
+
+    @cached_property
+    def ranges(self) -> np.ndarray:
+        """`[2, modelled columns]`: the same, for what `read` gives."""
+        return np.array([(column.low, column.high) for column in self.modelled]).reshape(-1, 2).T
 
     def read(self, table: pd.DataFrame) -> np.ndarray:
         """`[rows, modelled columns]`, from each column's `read`."""
@@ -66,7 +70,7 @@ class ColumnEncoder:
         """What `read` gave, spread over each column's width; a hole is NaN in all of it."""
         blocks = [np.empty((len(values), 0))]
         for column, cells in zip(self.modelled, values.T[:, :, None], strict=True):
-            if column.kind == "categorical":
+            if column.is_spread:
                 cells = np.where(np.isnan(cells), np.nan, cells == np.arange(column.width))
             blocks.append(cells)
         return np.hstack(blocks)
@@ -76,21 +80,24 @@ class ColumnEncoder:
         values, start = np.empty((len(spread), len(self.modelled)), order="F"), 0
         for j, column in enumerate(self.modelled):
             block, start = spread[:, start : start + column.width], start + column.width
-            values[:, j] = block.argmax(axis=1) if column.kind == "categorical" else block[:, 0]
+            values[:, j] = block.argmax(axis=1) if column.is_spread else block[:, 0]
         return values
 
     def plausible(self, values: np.ndarray) -> np.ndarray:
         """What `read` would give for values like those seen, from each column's `plausible`."""
+        return np.clip(self.rounded(values), *self.ranges)
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """Whole in each column in which every value seen was."""
         pairs = zip(self.modelled, values.T, strict=True)
-        columns = np.array([column.plausible(cells) for column, cells in pairs])
+        columns = np.array([column.rounded(cells) for column, cells in pairs])
         return columns.T.reshape(values.shape)
 
     def write(self, table: pd.DataFrame, values: np.ndarray) -> pd.DataFrame:
         """A copy of `table` whose modelled columns have `values` in their holes."""
-        filled = table.copy()
+        columns = [cells for _, cells in table.reset_index(drop=True).items()]
         for column, numbers in zip(self.modelled, values.T, strict=True):
             place = table.columns.get_loc(column.name)
-            filled.isetitem(place, column.write(table[column.name], numbers).array)
-            if table.dtypes.iloc[place] == np.dtype(object):  # pandas would infer text or dates.
-                filled.isetitem(place, filled.iloc[:, place].astype(object))
-        return filled
+            columns[place] = column.write(columns[place], numbers)
+        filled = pd.DataFrame(dict(enumerate(columns)), range(len(table)))
+        return filled.set_axis(table.index).set_axis(table.columns, axis=1).__finalize__(table)

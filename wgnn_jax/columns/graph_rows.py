@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from wgnn_jax.columns.frames import to_pandas
-from wgnn_jax.columns.kinds import ID_NAME
+from wgnn_jax.columns.kinds import is_id_name
 from wgnn_jax.columns.rows import Rows, holds_ids, index_of
 from wgnn_jax.graph.construct import GraphLike, as_graph, count_nodes, renumbered
 from wgnn_jax.graph.ids import NodeIds, are_positions, find, node_ids, warn_of_other_reading
@@ -100,7 +100,7 @@ def _id_columns(table: pd.DataFrame, names: Sequence[Hashable]) -> list[pd.Index
     columns = (
         pd.Index(cells)
         for name, cells in table.items()
-        if not needs_name or ID_NAME.search(str(name)) or _NODE_NAME.fullmatch(str(name))
+        if not needs_name or is_id_name(name) or _NODE_NAME.fullmatch(str(name))
         if not (cells.dtype.kind == "f" and (cells.round() != cells).any())
     )
     return [ids for ids in columns if _has_all(ids, names)]

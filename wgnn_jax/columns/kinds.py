@@ -1,6 +1,7 @@
 """Telling numbers from categories, and both from ids and free text, which no model can fill."""
 
 import re
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ MAX_CATEGORIES = 1000
 # Text with more distinct values than this, and than half its rows, is taken for ids.
 _FEW_CATEGORIES = 50
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
-ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
+_ID_NAME = re.compile(r"(^|[\W_])(id|Id|ID)$|[a-z](Id|ID)$")
 _DAY = 86_400.0
 # A number's range may be its scale's, but the calendar goes on. So a date may be filled outside
 # those seen, by this share of their span.
@@ -41,7 +42,7 @@ def describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
         return Column(name, "unmodelled", "neither numbers nor text")
     values = sorted(seen.astype(object).unique(), key=str)
     declared = kind is not None or content == "categorical"
-    unrepeated = len(values) == len(seen) and (len(seen) >= 10 or ID_NAME.search(str(name)))
+    unrepeated = len(values) == len(seen) and (len(seen) >= 10 or is_id_name(name))
     if not declared and (unrepeated or len(values) > max(_FEW_CATEGORIES, len(seen) / 2)):
         return Column(name, "unmodelled", "ids or free text")
     if len(values) > MAX_CATEGORIES:
@@ -49,8 +50,12 @@ def describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
     return Column(name, "categorical", "", tuple(values), 0, len(values) - 1, 1)
 
 
+def is_id_name(name: Hashable) -> bool:
+    return _ID_NAME.search(str(name)) is not None
+
+
 def _are_ids(cells: pd.Series, numbers: np.ndarray) -> bool:
     """Whole numbers that never repeat, and are named as ids, too long for floats, or a count."""
     count = len(numbers) == len(cells) == np.ptp(numbers) + 1 > _FEW_CATEGORIES
     long = types.is_integer_dtype(cells) and numbers.max() > 2**53
-    return bool(count or long or ID_NAME.search(str(cells.name))) and cells.dropna().is_unique
+    return bool(count or long or is_id_name(cells.name)) and cells.dropna().is_unique

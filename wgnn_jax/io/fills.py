@@ -36,20 +36,34 @@ def write_filled(path: Path, table: Table, filled: pd.DataFrame, fills: Fills) -
         with replacing(path) as draft:
             contents.write_back(draft, fills)
         return
+    write_table(path, _whole(table, filled, fills, suffix in TEXT_FORMATS))
+
+
+def write_draws(path: Path, table: Table, holed: pd.DataFrame, draws: list[pd.DataFrame]) -> None:
+    """One long table, as R's `mice::as.mids` takes it: draw 0 is the table with its holes."""
+    if taken := {".imp", ".id"}.intersection(table.columns):
+        raise ValueError(
+            f"{table.name} has a column {min(taken)!r}, which the draws need. Rename it."
+        )
+    parts = [_whole(table, x, find_fills(table, holed, x), as_typed=False) for x in (holed, *draws)]
+    long = pd.concat(parts, keys=range(len(parts)), names=[".imp", ".id"]).reset_index()
+    write_table(path, long.assign(**{".id": long[".id"] + 1}))
+
+
+def _whole(table: Table, filled: pd.DataFrame, fills: Fills, as_typed: bool) -> pd.DataFrame:
+    """All the table's columns. Numbers and dates that came as text stay so if `as_typed`."""
     columns = {}
     for place, (name, cells) in enumerate(table.columns.items()):
         kind = table.styles[name].kind if name in filled else "categories"
         if isinstance(cells, pd.Series):
             columns[name] = filled[name].array if name in filled else cells.array
-        elif kind != "categories" and suffix not in TEXT_FORMATS:
+        elif kind != "categories" and not as_typed:
             columns[name] = filled[name].array
         else:
             texts = cells.to_pandas().replace(QUOTED).to_numpy(object, copy=True)
             if name in filled:
                 texts[filled[name].isna().to_numpy()] = None
             if (fill := fills.get(place)) is not None:
-                texts[fill.rows] = (
-                    [str(x) for x in fill.values] if suffix not in TEXT_FORMATS else fill.texts
-                )
+                texts[fill.rows] = fill.texts if as_typed else list(map(str, fill.values))
             columns[name] = texts
-    write_table(path, pd.DataFrame(columns))
+    return pd.DataFrame(columns)

@@ -4,6 +4,8 @@ Format 1 wrote an estimator's attributes as they stood, each record under its cl
 the commands' notes among them. Nothing is computed here: arrays are only moved and renamed.
 """
 
+import numpy as np
+
 from wgnn_jax.io.trees import Arrays, Tree, from_json
 
 
@@ -57,12 +59,15 @@ def _completer(learned: Tree) -> Tree:
 
 
 def _imputer(learned: Tree) -> Tree:
+    learned["relations"] = {"copies": [], "equations": [], "linkings": []}
     if (params := learned.pop("model")) is None:
         return None
     del params["curve"]  # The estimator holds it too.
     _rename(params.get("denoiser", params), "params", "weights")
     if "denoiser" in params:
         params["guessers"] = {name: params.pop(name) for name in ("denoiser", "anchors")}
+        params["guessers"]["linked"], params["gain"] = [], np.ones_like(params["unit"])
+        del params["block"]
     return params
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from wgnn_jax.graph.construct import Combine
+from wgnn_jax.graph.ids import NodeIds, remember_ids
 from wgnn_jax.io.edge_lists import EdgeFlags, EdgeList, read_edge_list
 from wgnn_jax.io.reading import Expected, Reading, Source
 from wgnn_jax.io.roles import choose_id, id_candidates
@@ -153,6 +154,7 @@ def link_nodes(
     linked = np.bincount(np.concatenate([graph.senders, graph.receivers]), minlength=len(ids))
     if (edgeless := ids[linked == 0]).size:
         _log.warning("Nodes with no edge: %d, such as %r.", len(edgeless), edgeless.tolist()[0])
+    remember_ids(graph, NodeIds(ids.tolist(), chosen=True))
     return Linked(graph, ids, edges)
 
 

@@ -56,10 +56,6 @@ def closeness(name: Hashable, role: str) -> tuple[int, int] | None:
     return None
 
 
-def is_id_name(name: Hashable) -> bool:
-    return words_of(name)[-1:] == ["id"]
-
-
 def is_added_name(name: Hashable) -> bool:
     return _ADDED.fullmatch(str(name)) is not None
 

@@ -63,7 +63,6 @@ class Contents:
     columns: list[Cells]
     rows: np.ndarray  # the number by which a message calls each row
     unit: str = "row"  # or "line"
-    has_names: bool = True  # If not, the columns are called "1", "2" and so on.
     facts: dict[str, object] = dataclasses.field(default_factory=dict)  # about the format, to print
     separator: str | None = None
     quotes_text: bool = False  # Whether text is quoted and holes are not, as R writes them.

@@ -6,9 +6,10 @@ from collections.abc import Collection, Hashable, Iterable
 import numpy as np
 import pandas as pd
 
+from wgnn_jax.columns.kinds import is_id_name
 from wgnn_jax.io.dates import looks_like_date
 from wgnn_jax.io.holes import MARKERS
-from wgnn_jax.io.names import closeness, is_added_name, is_counter_name, is_id_name, words_of
+from wgnn_jax.io.names import closeness, is_added_name, is_counter_name, words_of
 from wgnn_jax.io.reading import SAMPLED_ROWS, sample_of
 from wgnn_jax.io.spelling import canonical
 from wgnn_jax.io.tables import Table, listed

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from wgnn_jax.columns.column import Column
+from wgnn_jax.columns.column import CODES, Column
 from wgnn_jax.columns.encoder import ColumnEncoder
 from wgnn_jax.io.categories import categories
 from wgnn_jax.io.dates import write_dates
@@ -44,12 +44,22 @@ def attributes(
     return _as_frame(table, columns)
 
 
-def attributes_as_fitted(table: Table, encoder: ColumnEncoder) -> pd.DataFrame:
-    """The columns that a fit used, of the kinds and under the names that they had then."""
-    columns = {}
+def attributes_as_fitted(
+    table: Table, encoder: ColumnEncoder, keys: Sequence[Hashable] = ()
+) -> pd.DataFrame:
+    """The columns that a fit used, of the kinds and under the names that they had then.
+
+    `keys` are more columns to read if they are there, as they are found to be.
+    """
+    columns, modelled = {}, [column.name for column in encoder.modelled]
+    for key in keys:
+        if key not in modelled and (name := table.lookup(key)) is not None:
+            table.roles[name], columns[key] = "id", _as_found(table, name)
     for column in encoder.modelled:
         table.roles[name := table.find_fitted(column.name)] = "attribute"
-        if column.kind == "categorical":
+        if column.note == CODES:
+            cells = numbers(table, name)
+        elif column.kind == "categorical":
             cells = categories(table, name, column.categories)
         else:
             cells = dates(table, name) if column.dates else _measurements(table, name, column)

@@ -23,8 +23,13 @@ class Trained(NamedTuple, Generic[Params]):
 
     def curve(self) -> np.ndarray:
         """`[points, 2]`: steps, and minus their scores."""
-        history = np.asarray(self.history)
-        return history[~np.isnan(history[:, 0])] * [1, -1]
+        return curve_of(self.history)
+
+
+def curve_of(history: ArrayLike) -> np.ndarray:
+    """A `Trained.history` on the host, as `Trained.curve` gives it."""
+    points = np.asarray(history)
+    return points[~np.isnan(points[:, 0])] * [1, -1]
 
 
 class _Loop(NamedTuple):

@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 
 from wgnn_jax.learning.networks import apply_mlp, init_mlp
 from wgnn_jax.learning.training import Trained, train
-from wgnn_jax.tables.gaussian import Gaussian
+from wgnn_jax.tables.gaussian import AnyGaussian, condition, is_wide
+from wgnn_jax.tables.hiding import Hidden
 from wgnn_jax.tables.warps import Layout
 
 BATCH = 256
@@ -22,7 +23,7 @@ _WARM_UP_STEPS = 30
 
 class Denoiser(NamedTuple):
     layout: Layout
-    gaussian: Gaussian  # of the warped form
+    gaussian: AnyGaussian  # of the warped form
     weights: VariableDict
 
 
@@ -40,7 +41,7 @@ def initial_weights(width: int, hidden: int, key: Array) -> VariableDict:
 def denoise(model: Denoiser, warped: Array, holes: Array) -> Guess:
     """The network corrects the Gaussian's fill."""
     layout, width = model.layout, warped.shape[1]
-    linear = model.gaussian.condition(warped, holes)
+    linear = condition(model.gaussian, warped, holes)
     inputs = jnp.hstack([jnp.clip(linear, -5, 5), 2 * holes - 0.5])
     outputs = apply_mlp(model.weights, inputs)
     standard = layout.unwarped(linear)
@@ -51,10 +52,20 @@ def denoise(model: Denoiser, warped: Array, holes: Array) -> Guess:
 
 @jax.jit
 def fit_denoiser(
-    model: Denoiser, x: Array, checked: tuple[Array, Array], steps: int, rate: float, key: Array
+    model: Denoiser,
+    x: Array,
+    checked: tuple[Array, Array],
+    examples: Hidden,
+    steps: int,
+    rate: float,
+    key: Array,
 ) -> Trained[VariableDict]:
-    """Learns to restore cells of `x` hidden at random. `checked` is rows, and their held cells."""
+    """Learns to restore hidden cells of `x`. `checked` is rows, and their held cells.
+
+    Where columns go missing together, half of the rows hide them as one of the `examples` does.
+    """
     layout, warped = model.layout, model.layout.warped(x)
+    batch = min(BATCH, len(x)) if is_wide(*x.shape) else BATCH
 
     def error(weights: VariableDict, shown: Array, truth: Array, truth_warped: Array) -> Array:
         guess = denoise(model._replace(weights=weights), shown, jnp.isnan(shown).astype(x.dtype))
@@ -65,9 +76,11 @@ def fit_denoiser(
         return jnp.sum(losses * wanted) / len(shown)
 
     def loss(weights: VariableDict, key: Array) -> Array:
-        draws = jax.random.uniform(key, (BATCH, 1 + x.shape[1]))
-        rows = (draws[:, 0] * len(x)).astype(jnp.int32)
-        hidden = draws[:, 1 + layout.owner] < _HIDDEN_SHARE
+        draws = jax.random.uniform(key, (batch, 2 + x.shape[1]))
+        rows, example = (draws[:, :2] * len(x)).astype(jnp.int32).T
+        as_example = examples.patterned[None] & (jnp.arange(batch) % 2 == 0)[:, None]
+        at_random = draws[:, 2 + layout.owner] < _HIDDEN_SHARE
+        hidden = jnp.where(as_example, examples.cells[example], at_random)
         shown = jnp.where(hidden, jnp.nan, warped[rows])
         return error(weights, shown, jnp.where(hidden, x[rows], jnp.nan), warped[rows])
 

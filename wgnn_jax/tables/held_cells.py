@@ -1,44 +1,76 @@
 """Cells that an imputer hides from itself, and what they say about its errors."""
 
 import dataclasses
+from collections.abc import Hashable, Mapping
+from types import ModuleType
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
+from wgnn_jax.arrays import AnyArray
 from wgnn_jax.columns.column import Column
 from wgnn_jax.columns.encoder import ColumnEncoder
 from wgnn_jax.learning.holdout import hold_out
+from wgnn_jax.tables.hiding import hide_in_patterns, hide_in_runs
+from wgnn_jax.tables.warps import Layout, fit_layout
 
 # This share of each column's cells is held out, in this many of its rows at most.
-_SHARE, _MOST_ROWS = 0.12, 8000
-# A drawn number takes the error of one of this many held cells whose guesses are nearest its own.
-_DONORS = 25
+HELD_SHARE, _MOST_ROWS = 0.12, 8000
 
 
 class Encoded(NamedTuple):
     """A table as a preset's `fit` takes it, with each category spread over 0/1 columns."""
 
-    x: np.ndarray  # [rows, width], with NaN in the holes
+    x: AnyArray  # [rows, width], with NaN in the holes
     owner: np.ndarray  # [width]: the table's column that each encodes
     categorical: np.ndarray  # [width]: booleans
-    limits: np.ndarray  # [2, width]: the least and the greatest fill
+    limits: AnyArray  # [2, width]: the least and the greatest fill
 
 
 class Findings(NamedTuple):
     """What a preset's `fit` says of the held cells, from a model that was not trained on them."""
 
-    scores: np.ndarray  # [rows that have a held cell, width]
-    curve: np.ndarray  # [points, 2]: training steps, and the loss on those cells at each
+    rows: AnyArray  # the positions of rows that have held cells, and perhaps of others
+    scores: AnyArray  # [those rows, width]
+    history: AnyArray  # of the training, as `Trained` holds it
 
 
-def choose_held(values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Booleans like `values`: about an eighth of each column's cells, in some rows; never all."""
-    held, rows = np.zeros(values.shape, bool), rng.permutation(len(values))
+def standardise(table: Encoded, xp: ModuleType) -> tuple[AnyArray, AnyArray, AnyArray, Layout]:
+    """The centre and the unit of each column, the standard cells, and their layout."""
+    x, owner, categorical, limits = table
+    centre, spread = xp.where(categorical, 0, xp.nanmean(x, axis=0)), xp.nanstd(x, axis=0)
+    unit, dtype = (
+        xp.where(categorical | (spread == 0), 1, spread),
+        jax.dtypes.canonicalize_dtype(float),
+    )
+    x, limits = (((part - centre[None]) / unit[None]).astype(dtype) for part in (x, limits))
+    return centre, unit, x, fit_layout(x, owner, categorical, limits)
+
+
+def choose_held(
+    values: np.ndarray, rng: np.random.Generator, order: np.ndarray | None = None
+) -> np.ndarray:
+    """Booleans like `values`: about an eighth of each column's cells, and never all of them.
+
+    They fall as the table's own holes do. Runs of holes count if the rows have an `order`.
+    """
+    holes, rows = np.isnan(values), rng.permutation(len(values))
+    held = np.zeros(values.shape, bool)
     for j in range(values.shape[1]):
-        seen = rows[~np.isnan(values[rows, j])][:_MOST_ROWS]
-        count = min(int(np.ceil(_SHARE * len(seen))), len(seen) - 1)
+        seen = rows[~holes[rows, j]][:_MOST_ROWS]
+        count = min(int(np.ceil(HELD_SHARE * len(seen))), len(seen) - 1)
         held[:, j] = hold_out(len(values), seen, count, rng)
+    key = jax.random.key(rng.integers(2**31))
+    hidings = [jax.device_get(hide_in_patterns(key, holes, HELD_SHARE))]
+    if order is not None:
+        runs = jax.device_get(hide_in_runs(key, holes[order], HELD_SHARE))
+        hidings.append(runs._replace(cells=runs.cells[np.argsort(order)]))
+    for cells, patterned in hidings:
+        cells = cells & ~holes
+        counts = cells.sum(axis=0)
+        held = np.where(patterned & (counts > 0) & (counts < np.sum(~holes, axis=0)), cells, held)
     return held
 
 
@@ -54,54 +86,47 @@ class HeldCells:
         """The RMSE or the share wrong: the imputer's, then that of the mean or mode."""
         if self.truth.size == 0:
             return np.nan, np.nan
+        best = self.scores.argmax(axis=1) if column.is_spread else self.scores[:, 0]
+        misses = [guess - self.truth for guess in (column.plausible(best), self.usual)]
         if column.kind == "categorical":
-            guesses = self.scores.argmax(axis=1), self.usual
-            ours, usual = (np.mean(guess != self.truth) for guess in guesses)
+            ours, usual = (np.mean(miss != 0) for miss in misses)
         else:
-            guesses = column.plausible(self.scores[:, 0]), self.usual
-            ours, usual = (np.sqrt(np.mean((guess - self.truth) ** 2)) for guess in guesses)
+            ours, usual = (np.sqrt(np.mean(miss**2)) for miss in misses)
         return float(ours), float(usual)
-
-    def draw(self, column: Column, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A plausible value for each row of `scores`.
-
-        The held cells are resampled once a call, so that draws differ by the model's uncertainty as
-        well as by noise. A number gets the error of a held cell whose guess was close to its own.
-        """
-        sample = rng.integers(max(len(self.truth), 1), size=len(self.truth))
-        truth, guessed = self.truth[sample], self.scores[sample]
-        if column.kind == "categorical":
-            counts = np.bincount(truth.astype(int), minlength=column.width)
-            expected = np.maximum(guessed, 0).sum(axis=0)
-            odds = np.maximum(scores, 1e-6) * (counts + 1) / (expected + 1)
-            return np.argmax(np.log(odds) + rng.gumbel(size=odds.shape), axis=1)
-        if truth.size == 0:
-            return scores[:, 0]
-        order, donors = np.argsort(guessed[:, 0]), min(_DONORS, len(truth))
-        first = np.searchsorted(guessed[order, 0], scores[:, 0]) - donors // 2
-        first = np.clip(first, 0, len(truth) - donors)
-        donor = order[first + rng.integers(donors, size=len(first))]
-        return scores[:, 0] + truth[donor] - guessed[donor, 0]
 
 
 def held_cells(
-    encoder: ColumnEncoder, values: np.ndarray, held: np.ndarray, scores: np.ndarray
+    encoder: ColumnEncoder,
+    values: np.ndarray,
+    held: np.ndarray,
+    rows: np.ndarray,
+    scores: np.ndarray,
 ) -> list[HeldCells]:
-    """For each modelled column. `scores` are one-hot encoded, for the rows that have held cells."""
-    found, tried = [], held[held.any(axis=1)]
-    for j, (column, cells) in enumerate(zip(encoder.modelled, values.T, strict=True)):
-        others = pd.Series(cells[~held[:, j]])
-        usual = others.mode()[0] if column.kind == "categorical" else others.mean()
-        own = scores[np.ix_(tried[:, j], encoder.owners == j)]
-        found.append(HeldCells(cells[held[:, j]], own, float(usual)))
+    """For each modelled column. `scores` are one-hot encoded, for the `rows` that were tried."""
+    found, start = [], 0
+    for column, cells, hidden in zip(encoder.modelled, values.T, held.T, strict=True):
+        others = cells[~hidden & ~np.isnan(cells)]
+        usual = (
+            np.bincount(others.astype(int)).argmax()
+            if column.kind == "categorical"
+            else others.mean()
+        )
+        own, start = scores[hidden[rows], start : start + column.width], start + column.width
+        found.append(HeldCells(cells[rows][hidden[rows]], own, float(usual)))
     return found
 
 
-def summarise(encoder: ColumnEncoder, held: list[HeldCells], holes: np.ndarray) -> pd.DataFrame:
+def summarise(
+    encoder: ColumnEncoder,
+    held: list[HeldCells],
+    holes: np.ndarray,
+    relations: Mapping[Hashable, list[str]] | None = None,
+) -> pd.DataFrame:
+    """`relations` has more notes for some columns."""
     errors = {c.name: cells.errors(c) for c, cells in zip(encoder.modelled, held, strict=True)}
-    rows = [
-        (c.kind, c.note, count, *errors.get(c.name, (np.nan, np.nan)))
-        for c, count in zip(encoder.columns, holes, strict=True)
-    ]
+    rows = []
+    for column, count in zip(encoder.columns, holes, strict=True):
+        note = "; ".join(filter(None, [column.note, *(relations or {}).get(column.name, ())]))
+        rows.append((column.kind, note, count, *errors.get(column.name, (np.nan, np.nan))))
     names = pd.Index([column.name for column in encoder.columns], tupleize_cols=False)
     return pd.DataFrame(rows, names, ["kind", "note", "holes", "error", "baseline_error"])

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping
 from typing import Self, TypeAlias
 
+import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -15,8 +16,11 @@ from wgnn_jax.columns.encoder import ColumnEncoder
 from wgnn_jax.columns.frames import like, to_pandas
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, seed_of
+from wgnn_jax.learning.training import curve_of
 from wgnn_jax.tables import auto, paper
 from wgnn_jax.tables.held_cells import Encoded, HeldCells, choose_held, held_cells, summarise
+from wgnn_jax.tables.kinds import read_usable, refine
+from wgnn_jax.tables.relations import Relations
 
 MAX_WIDTH = 5000
 # A fit samples the rows past this many encoded cells, and `transform` takes them in parts.
@@ -44,8 +48,9 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     Attributes:
         curve_: `[points, 2]`: training steps, and the loss on held-out cells at each.
-        summary_: A row a column: its kind, why it is unmodelled if it is, its holes, and the error
-            on held-out cells (RMSE, or the share wrong) beside that of the mean or mode.
+        summary_: A row a column: its kind, a note of any relation or wild cell or of why it is
+            unmodelled, its holes, and the error on held-out cells
+            (RMSE, or the share wrong) beside that of the mean or mode.
 
     Example:
         >>> table = pd.DataFrame({"age": [31, 45, None], "city": ["Oslo", None, "Rome"]})
@@ -57,6 +62,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     # What a fit learns, and so what a saved model holds. scikit-learn sets the last two.
     params_: auto.Params | paper.Params | None  # None if no column is modelled
     encoder_: ColumnEncoder
+    relations_: Relations
     seed_: int
     held_: list[HeldCells]
     holes_: np.ndarray
@@ -108,25 +114,38 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         settings = method.choose_settings(self._given_settings())
         X = to_pandas(X)
         table, rng = self._table(X, fitting=True), np.random.default_rng(seed)
-        encoder = ColumnEncoder.fit(table, self.kinds, find_ids=isinstance(X, pd.DataFrame))
+        is_frame, holes = isinstance(X, pd.DataFrame), table.isna().sum().to_numpy()
+        encoder = ColumnEncoder.fit(table, self.kinds, find_ids=is_frame)
+        if method is auto:
+            encoder = refine(encoder, table, self.kinds or {}, is_frame)
         if (width := len(encoder.owners)) > MAX_WIDTH:
             raise ValueError(
                 f"The table has {width:,} numerical columns and categories, and the limit is "
                 f"{MAX_WIDTH:,}. Leave out some columns with many categories."
             )
-        params, held_by_column, curve = None, [], np.empty((0, 2))
+        params: auto.Params | paper.Params | None = None
+        relations, held_by_column, curve = Relations(), [], np.empty((0, 2))
         if width:
-            values = _sampled(encoder.read(table), _MOST_CELLS // width, rng)
-            encoded = Encoded(
-                encoder.one_hot(values), encoder.owners, encoder.categorical, encoder.limits
-            )
-            held = choose_held(values, rng)
-            params, (scores, curve) = method.fit(
-                settings, encoded, held[:, encoder.owners], seed, progress or ignore
-            )
-            held_by_column = held_cells(encoder, values, held, scores)
-        self.params_, self.encoder_, self.seed_ = params, encoder, seed
-        self.held_, self.curve_, self.holes_ = held_by_column, curve, table.isna().sum().to_numpy()
+            values, key = read_usable(encoder, table), jax.random.key(seed)
+            rows = _sampled_rows(values, _MOST_CELLS // width, rng)
+            table, values = table.iloc[rows], values[rows]
+            if method is auto:
+                relations = Relations.find(key, table, encoder, values, settings.graph)
+            held = choose_held(values, rng, relations.order(table))
+            given = _encoded(encoder, values), held[:, encoder.owners], settings
+            if method is auto:
+                links = relations.links(table, encoder)
+                params, found = auto.fit_and_check(key, *given, links, progress or ignore)
+            else:
+                params, found = paper.fit_and_check(seed, *given, progress or ignore)
+            # The held cells are judged as holes would be, with what the relations say of them.
+            shown = np.where(held, np.nan, values)
+            deduced = relations.learned_from(table, shown).deduce(table, shown)
+            told = encoder.one_hot(deduced[found.rows])
+            scores, curve = np.where(np.isnan(told), found.scores, told), curve_of(found.history)
+            held_by_column = held_cells(encoder, values, held, np.asarray(found.rows), scores)
+        self.params_, self.encoder_, self.relations_, self.seed_ = params, encoder, relations, seed
+        self.held_, self.curve_, self.holes_ = held_by_column, curve, holes
         return self
 
     def transform(self, X: TableLike) -> pd.DataFrame | np.ndarray:
@@ -143,9 +162,18 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ValueError: If the columns are not those of the fit.
         """
         given = to_pandas(X)
-        table, values, holed, scores = self._scores(given)
-        values[holed] = self.encoder_.collapse(scores)
-        return like(X, self._written(given, table, values))
+        table, known = self._known(given)
+        filled, holed = known.copy(), np.flatnonzero(np.isnan(known).any(axis=1))
+        size = _MOST_CELLS // (4 * len(self.encoder_.owners) + 1)
+        for start in range(0, len(holed), size):
+            rows = holed[start : start + size]
+            x = self.encoder_.one_hot(known[rows])
+            if isinstance(self.params_, auto.Params):
+                scores = auto.predict(self.params_, x, self.relations_.near(table.iloc[rows]))
+            elif self.params_ is not None:
+                scores = paper.predict(self.params_, x)
+            filled[rows] = self.encoder_.collapse(np.asarray(scores))
+        return like(X, self._written(given, table, known, filled))
 
     def sample(
         self, X: TableLike, draws: int = 20, random_state: int | None = None
@@ -158,25 +186,37 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             random_state: Seeds the draws. None takes the seed of the fit.
 
         Returns:
-            The copies, which differ from each other as far as the fit is unsure.
+            The copies, which differ from each other as far as the fit is unsure. Run an analysis
+            on each, and give the results to `pool`.
 
         Raises:
             ValueError: If `draws` is not a positive integer, or as for `transform`.
         """
-        given = to_pandas(X)
-        (table, values, holed, scores), filled = self._scores(given), []
+        given, count = to_pandas(X), check_count("draws", draws)
+        table, known = self._known(given)
         rng = np.random.default_rng([self.seed_ if random_state is None else random_state, 1])
-        columns = list(zip(self.encoder_.modelled, self.held_, strict=True))
-        for _ in range(check_count("draws", draws)):
-            for j, (column, held) in enumerate(columns):
-                values[holed, j] = held.draw(column, scores[:, self.encoder_.owners == j], rng)
-            filled.append(like(X, self._written(given, table, values)))
-        return filled
+        key, rows = jax.random.key(rng.integers(2**31)), np.isnan(known).any(axis=1)
+        if self.params_ is None or not rows.any():
+            drawn = [np.empty((0, len(self.encoder_.owners)))] * count
+        elif isinstance(self.params_, auto.Params):
+            x, near = self.encoder_.one_hot(known[rows]), self.relations_.near(table[rows])
+            drawn = auto.sample(key, self.params_, x, count, near)
+        else:
+            drawn = paper.sample(key, self.params_, _encoded(self.encoder_, known[rows]), count)
+        values, tables = read_usable(self.encoder_, table), []
+        for scores in drawn:
+            filled = known.copy()
+            filled[rows] = self.encoder_.collapse(scores)
+            told = self.relations_.deduce_for_draw(table, values, filled, rng)
+            tables.append(like(X, self._written(given, table, told, filled)))
+        return tables
 
     @property
     def summary_(self) -> pd.DataFrame:
         check_is_fitted(self, "holes_")
-        return summarise(self.encoder_, self.held_, self.holes_)
+        return summarise(
+            self.encoder_, self.held_, self.holes_, self.relations_.notes(self.encoder_)
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -211,34 +251,33 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         table = pd.DataFrame(X, dtype=X.dtype if isinstance(X, np.ndarray) else None)
         return table if fitting else table.set_axis([c.name for c in self.encoder_.columns], axis=1)
 
-    def _scores(self, X: TableLike) -> tuple[pd.DataFrame, np.ndarray, np.ndarray, np.ndarray]:
-        """The table, its values, the rows with holes, and the model's scores for those."""
+    def _known(self, X: TableLike) -> tuple[pd.DataFrame, np.ndarray]:
+        """The table; and its values, with those holes filled that need no model."""
         check_is_fitted(self, "holes_")
-        table, width = self._table(X, fitting=False), len(self.encoder_.owners)
-        values = self.encoder_.read(table)
-        holed, size = np.flatnonzero(np.isnan(values).any(axis=1)), _MOST_CELLS // (4 * width + 1)
-        method = auto if isinstance(self.params_, auto.Params) else paper
-        scores = np.empty((len(holed), width))
-        for start in range(0, len(holed), size):
-            rows = self.encoder_.one_hot(values[holed[start : start + size]])
-            scores[start : start + size] = method.predict(self.params_, rows)
-        return table, values, holed, scores
+        table = self._table(X, fitting=False)
+        return table, self.relations_.deduce(table, read_usable(self.encoder_, table))
 
     def _written(
-        self, X: TableLike, table: pd.DataFrame, values: np.ndarray
+        self, X: TableLike, table: pd.DataFrame, known: np.ndarray, filled: np.ndarray
     ) -> pd.DataFrame | np.ndarray:
-        filled = self.encoder_.write(table, self.encoder_.plausible(values))
+        written = self.encoder_.write(
+            table, self.relations_.reconcile(self.encoder_, known, filled)
+        )
         if isinstance(X, pd.DataFrame):
-            return filled.set_axis(X.columns, axis=1)
-        return np.array(filled)
+            return written.set_axis(X.columns, axis=1)
+        return np.array(written)
 
 
-def _sampled(values: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
+def _encoded(encoder: ColumnEncoder, values: np.ndarray) -> Encoded:
+    return Encoded(encoder.one_hot(values), encoder.owners, encoder.categorical, encoder.limits)
+
+
+def _sampled_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray | slice:
     """About `most` rows at most, with some of even the rarest column's cells."""
     if len(values) <= most:
-        return values
-    values = values[rng.permutation(len(values))]
+        return slice(None)
+    rows = rng.permutation(len(values))
     kept = np.arange(len(values)) < most
     for column in values.T:
-        kept[np.flatnonzero(~np.isnan(column))[:_FEWEST_CELLS]] = True
-    return values[kept]
+        kept[np.flatnonzero(~np.isnan(column[rows]))[:_FEWEST_CELLS]] = True
+    return rows[kept]

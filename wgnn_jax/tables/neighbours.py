@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from wgnn_jax.graph.similarity import nearest
+from wgnn_jax.tables.blocks import earlier_equals
 from wgnn_jax.tables.denoiser import FirstFill
 
 # A model keeps this many of its rows, which bounds both its size and the search for neighbours.
@@ -44,11 +45,13 @@ def neighbour_guesses(anchors: Anchors, x: Array, first: FirstFill) -> Array:
     return (sums + first.guesses[-1:]) / (totals + 1)
 
 
-def rarity(x: np.ndarray, owner: np.ndarray) -> np.ndarray:
+@jax.jit
+def rarity(x: Array, owner: Array) -> Array:
     """`[width]`: -log of the chance that two rows of `x` agree in a column.
 
     Two rows that agree on a category do so in each of its 0/1 columns, so those count half.
     """
-    counts = [np.unique(column[~np.isnan(column)], return_counts=True)[1] + 0.0 for column in x.T]
-    chances = np.array([(c @ c + 1) / (c.sum() ** 2 + 1) for c in counts])
-    return (-np.log(chances) / np.minimum(np.bincount(owner)[owner], 2)).astype(x.dtype)
+    seen = ~jnp.isnan(x)
+    pairs = jnp.sum(seen * (2.0 * earlier_equals(jnp.sort(x, axis=0)) + 1), axis=0)
+    chances = (pairs + 1) / (jnp.sum(seen, axis=0, dtype=x.dtype) ** 2 + 1)
+    return -jnp.log(chances) / jnp.minimum(jnp.bincount(owner, length=len(owner))[owner], 2)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from flax.typing import VariableDict
+from jax import Array
 from scipy.special import expit
 
 from wgnn_jax.graph.construct import make_graph
@@ -19,7 +20,8 @@ from wgnn_jax.learning.progress import Progress
 from wgnn_jax.learning.settings import override
 from wgnn_jax.nn.ginn import GINN
 from wgnn_jax.tables import adversarial
-from wgnn_jax.tables.held_cells import Encoded, Findings
+from wgnn_jax.tables.draws import draw_tables
+from wgnn_jax.tables.held_cells import Encoded, Findings, standardise
 from wgnn_jax.tables.neighbours import MOST_ANCHORS
 
 
@@ -50,8 +52,8 @@ def choose_settings(given: Mapping[str, object]) -> Settings:
     return override(Settings(), given, "paper")
 
 
-def fit(
-    settings: Settings, table: Encoded, held: np.ndarray, seed: int, progress: Progress
+def fit_and_check(
+    seed: int, table: Encoded, held: np.ndarray, settings: Settings, progress: Progress
 ) -> tuple[Params, Findings]:
     """Learn to fill the table. The cells marked in `held` only stop the training."""
     progress("Training", 0, 1)
@@ -81,7 +83,8 @@ def fit(
     weights = jax.device_get(trained.params)
     params = Params(settings, low, span, anchors, (senders, receivers), cut, means, weights)
     progress("Training", 1, 1)
-    return params, Findings(predict(params, shown[held.any(axis=1)]), trained.curve())
+    tried = np.flatnonzero(held.any(axis=1))
+    return params, Findings(tried, predict(params, shown[tried]), trained.history)
 
 
 def predict(params: Params, x: np.ndarray) -> np.ndarray:
@@ -99,6 +102,18 @@ def predict(params: Params, x: np.ndarray) -> np.ndarray:
         logits = adversarial.reconstruct(_autoencoder(params.settings), params.weights, graph)
         filled[part] = params.low + params.span * expit(np.asarray(logits)[known:])
     return filled
+
+
+def sample(key: Array, params: Params, table: Encoded, count: int) -> list[np.ndarray]:
+    """`count` copies of the table's rows, with their holes drawn.
+
+    The paper gives no way to draw, so this draws from the fitted rows with no network.
+    """
+    centre, unit, rows, layout = standardise(
+        table._replace(x=params.low + params.span * params.anchors), np
+    )
+    x = ((table.x - centre) / unit).astype(rows.dtype)
+    return [drawn * unit + centre for drawn in draw_tables(key, layout, rows, x, count)]
 
 
 def _autoencoder(settings: Settings) -> GINN:

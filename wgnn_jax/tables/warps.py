@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
+
+from wgnn_jax.tables.blocks import some_rows
 
 # Warps are chosen on this many rows.
 _ROWS = 5000
 # In standard deviations. An asinh this wide is straight; the narrow ones are nearly logarithms.
 _STRAIGHT, _BENT = 20.0, (0.03, 0.15, 0.6)
 # A column with no more distinct values than this is not bent.
-_FEW_VALUES = 12
+FEW_VALUES = 12
 # A bent warp must gain this many nats a value to be worth its distortion.
 _LEAST_GAIN = 0.05
 
@@ -46,32 +47,28 @@ class Layout(NamedTuple):
 warped = jax.jit(Layout.warped)
 
 
-def fit_layout(
-    x: np.ndarray,
-    shuffled: np.ndarray,
-    owner: np.ndarray,
-    categorical: np.ndarray,
-    limits: np.ndarray,
-) -> Layout:
-    """For the standard cells `x`, whose rows `shuffled` lists in a random order."""
-    sample = x[shuffled[:_ROWS]]
-    warps = [_best_warp(*column) for column in zip(sample.T, categorical, strict=True)]
-    return Layout._make(
-        (owner, categorical, np.array(warps, x.dtype).T.copy(), limits.astype(x.dtype))
-    )
+@jax.jit
+def fit_layout(x: Array, owner: Array, categorical: Array, limits: Array) -> Layout:
+    """For the standard cells `x`: each column's asinh warp under which a normal fits it best."""
+    cells = some_rows(x, min(len(x), _ROWS))
+    cells = jnp.vstack([cells, jnp.zeros_like(cells[:1])])  # So that no column is empty.
+    ordered, counts = jnp.sort(cells, axis=0), jnp.sum(~jnp.isnan(cells), axis=0)
+    can_bend = jnp.sum(jnp.diff(ordered, axis=0) > 0, axis=0) >= FEW_VALUES
+    # The curve may bend at the least value, at the median, or at the greatest.
+    bends = jnp.take_along_axis(ordered, jnp.stack([0 * counts, counts // 2, counts - 1]), axis=0)
+    origins = jnp.vstack([0 * bends[:1], jnp.repeat(bends, len(_BENT), axis=0)])
+    widths = jnp.array([_STRAIGHT, *_BENT * len(bends)], x.dtype)
 
+    def judged(candidate: tuple[Array, Array]) -> tuple[Array, Array]:
+        origin, width = candidate
+        bent = jnp.arcsinh((cells - origin[None]) / width)
+        spread = jnp.where(categorical, 0.5 / width, jnp.nanstd(bent, axis=0))
+        spread = jnp.where(spread > 0, spread, 1 / width)
+        slopes = jnp.nanmean(jnp.log(jnp.hypot(cells - origin[None], width)), axis=0)
+        cost = jnp.where(width < _STRAIGHT, jnp.where(can_bend, _LEAST_GAIN, jnp.inf), 0)
+        warp = jnp.stack([origin, width + 0 * origin, jnp.nanmean(bent, axis=0), spread])
+        return jnp.log(spread) + slopes + cost, warp
 
-def _best_warp(cells: np.ndarray, categorical: bool) -> tuple[float, float, float, float]:
-    """The origin, width, mean and spread of the asinh warp under which a normal fits best."""
-    cells = np.concatenate([cells[~np.isnan(cells)], np.zeros(1)])
-    candidates = [(0.0, _STRAIGHT)]
-    if len(np.unique(cells)) > _FEW_VALUES:
-        candidates += [(at, width) for at in np.quantile(cells, [0, 0.5, 1]) for width in _BENT]
-
-    def judged(origin: float, width: float) -> tuple[float, tuple[float, float, float, float]]:
-        bent = np.arcsinh((cells - origin) / width)
-        spread = (0.5 / width if categorical else bent.std()) or 1 / width
-        likelihood = -np.log(spread * np.hypot(cells - origin, width)).mean()
-        return likelihood - _LEAST_GAIN * (width < _STRAIGHT), (origin, width, bent.mean(), spread)
-
-    return max((judged(*candidate) for candidate in candidates), key=lambda pair: pair[0])[1]
+    costs, warps = lax.map(judged, (origins, widths))
+    best = jnp.take_along_axis(warps, costs.argmin(axis=0)[None, None], axis=0)[0]
+    return Layout(owner, categorical, best, limits)

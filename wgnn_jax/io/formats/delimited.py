@@ -54,7 +54,6 @@ def read_delimited(path: Path, reading: Reading, expected: Expected) -> Contents
         columns=grid.columns,
         rows=grid.lines,
         unit="line",
-        has_names=layout.names is not None,
         facts={
             "format": "text",
             "encoding": source.encoding,

@@ -64,7 +64,6 @@ def read_workbook(path: Path, reading: Reading, expected: Expected) -> Contents:
         names=list(grid.names),
         columns=grid.columns,
         rows=grid.lines,
-        has_names=layout.names is not None,
         facts={"format": "workbook", "sheet": sheet, "header": layout.header_line},
         native=[grid.names[place] for place in native],
         locked={
