@@ -56,6 +56,7 @@ def test_the_id_column_is_the_one_that_the_edges_refer_to(graph, nodes):
     [
         EDGES.to_csv(),
         named(EDGES, "from,to")[["to", "from"]],
+        named(EDGES, "from_user,to_user").iloc[:, ::-1],
         named(EDGES, "FromNodeId,ToNodeId").iloc[:, ::-1],
         named(EDGES, "a,b").reset_index(names="edge_id"),
         named(EDGES, "a,b").reset_index(names="id"),
@@ -114,6 +115,7 @@ def ratings(tmp_path):
         named(RATINGS, "customer_id,product_id,rating").to_csv(index_label="id"),
         named(RATINGS, "a,b,c").to_csv(),
         RATINGS.to_csv(header=False),
+        RATINGS.set_axis([f"r{i}" for i in _RANDOM.permutation(150)]).to_csv(header=False),
         named(RATINGS, "reviewerID,asin,overall").iloc[:, ::-1],
         named(RATINGS, "User-ID,ISBN,Book-Rating").assign(user_age=30).iloc[:, ::-1],
         named(RATINGS, "a,b,c").assign(t=TIMES)[["a", "b", "t", "c"]],
@@ -135,6 +137,7 @@ def test_ratings_are_found_by_name_and_contents(ratings, table):
         (named(RATINGS, "user,item,food").assign(service=RATINGS.rating % 3), "--rating"),
         (RATINGS.iloc[:, ::-1].to_csv(index=False, header=False), "--user, --item and --rating"),
         (as_csv(RATINGS) + "1,100,-99\n2,100,-99\n", "--missing -99"),
+        (RATINGS.set_axis(range(3), axis=1).replace({1: {100: 1}}), "--header or --no-header"),
         (as_csv(RATINGS) + "NULL,100,3\n", "looks like a hole"),
     ],
 )

@@ -121,7 +121,8 @@ def _votes(first: Row, rest: list[Row], expected: Expected) -> Counter[str]:
             votes[_compare(cell, below, expected)] += 1
     if len(sequence) >= 2 and (np.diff([number for number, _ in sequence]) == 1).all():
         outside = sum(_is_outside(*pair) for pair in sequence)
-        votes["in sequence"] = 2 * outside >= len(sequence) + expected.is_list
+        like_pandas = outside and first[:3] == ["0", "1", "2"]  # Its names for unnamed columns.
+        votes["in sequence"] = like_pandas or 2 * outside >= len(sequence) + expected.is_list
     return votes
 
 

@@ -15,7 +15,10 @@ WORDS = {
     "time": "timestamp time date datetime ts created updated year",
 }
 # Words that make the name of a thing into the name of its id. Those of the first kind come first.
-_ID_WORDS, _NAMING_WORDS = {"id", "ids", "node", "vertex"}, {"name", "title", "code", "key", "no"}
+_ID_WORDS, _NAMING_WORDS = (
+    {"id", "ids", "node", "vertex"},
+    {"name", "title", "code", "key", "no", "number"},
+)
 # What programs call the row numbers that they add, and what people do.
 _ADDED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.\d+|level_0|rownames|__index_level_\d+__")
 _COUNTERS = {
@@ -53,6 +56,8 @@ def closeness(name: Hashable, role: str) -> tuple[int, int] | None:
                     return int(bool(rest)), place
             elif rest <= _ID_WORDS | _NAMING_WORDS:
                 return int(not rest <= _ID_WORDS), place
+            elif role in ("source", "target"):  # Such as `to_user` or `start_station`.
+                return 2, place
     return None
 
 

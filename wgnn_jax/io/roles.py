@@ -41,9 +41,8 @@ def id_candidates(table: Table, others: Collection[Hashable]) -> list[Hashable]:
             return True
         if place >= _FIRST_COLUMNS and not is_id_name(name):
             return False
-        cells = [canonical(cell) for cell in sample_of(table.columns[name])]
-        has_fractions = any(re.fullmatch(r"-?\d*[.,]\d+", cell) for cell in cells)
-        return not has_fractions and len(set(cells) - {""}) == len(cells)
+        cells = sample_of(table.columns[name])
+        return not _has_fractions(cells) and len(set(cells) - {""}) == len(cells)
 
     return [name for place, name in enumerate(names) if could_be(place, name)]
 
@@ -236,10 +235,14 @@ def _counts_rows(table: Table, name: Hashable) -> bool:
 
 def _is_row_id(table: Table, name: Hashable) -> bool:
     """Users and items repeat, so a column that names each row is neither."""
-    cells = sample_of(table.columns[name])
-    is_rising = len(cells) > 20 and bool((np.diff(_floats(cells)) > 0).all())
+    cells = table.columns[name]
     about_row = words_of(name)[:-1] in ([], ["review"], ["rating"], ["order"]) and is_id_name(name)
-    return is_rising or (about_row and len(set(cells)) == len(cells))
+    is_telling = about_row or len(table) > _STEPS
+    return is_telling and not _has_fractions(sample_of(cells)) and len(cells.unique()) == len(table)
+
+
+def _has_fractions(cells: list[str]) -> bool:
+    return any(re.fullmatch(r"-?\d*[.,]\d+", canonical(cell)) for cell in cells)
 
 
 def _is_date(table: Table, name: Hashable) -> bool:
