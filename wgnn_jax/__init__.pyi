@@ -3,6 +3,7 @@
 
 from . import nn as nn
 from . import nodes as nodes
+from . import tables as tables
 from .datasets.graphs import Dataset as Dataset
 from .datasets.graphs import load_dataset as load_dataset
 from .datasets.ratings import load_ratings as load_ratings
@@ -28,6 +29,7 @@ from .nodes.filling.histograms import fill_histograms as fill_histograms
 from .nodes.regressor import WGNNRegressor as WGNNRegressor
 from .ratings.completer import WGNNCompleter as WGNNCompleter
 from .tables.imputer import GINNImputer as GINNImputer
+from .tables.pooling import pool as pool
 from .transport.barycenters import Barycenters as Barycenters
 from .transport.barycenters import ConvergenceWarning as ConvergenceWarning
 from .transport.barycenters import FullBarycenters as FullBarycenters

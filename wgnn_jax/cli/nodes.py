@@ -99,7 +99,9 @@ def predict(flags: Flags, model: _Model, notes: CommandNotes) -> None:
     numerical = isinstance(model, wg.WGNNRegressor)
     kind, others = ("regressor", " dataset") if numerical else ("classifier", "")
     refuse(
-        flags, f"file pairs top{others}", f"is not for a {kind}, which takes --edges and --nodes"
+        flags,
+        f"file pairs top draws{others}",
+        f"is not for a {kind}, which takes --edges and --nodes",
     )
     if flags.output is None and flags.dataset is None:
         raise ValueError("Pass --output FILE.")

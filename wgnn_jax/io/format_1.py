@@ -85,12 +85,15 @@ def _completer(learned: Tree) -> Tree:
 
 
 def _imputer(learned: Tree) -> Tree:
+    learned["relations"] = {"copies": [], "equations": [], "linkings": []}
     if (params := learned.pop("model")) is None:
         return None
     del params["curve"]  # The estimator holds it too.
     _rename(params.get("denoiser", params), "params", "weights")
     if "denoiser" in params:
         params["guessers"] = {name: params.pop(name) for name in ("denoiser", "anchors")}
+        params["guessers"]["linked"], params["gain"] = [], np.ones_like(params["unit"])
+        del params["block"]
     return params
 
 

@@ -27,7 +27,7 @@ class Trained(NamedTuple, Generic[Params]):
 
 
 def curve_of(history: ArrayLike) -> np.ndarray:
-    """`Trained.curve`, from the history alone."""
+    """A `Trained.history` on the host, as `Trained.curve` gives it."""
     points = np.asarray(history)
     return points[~np.isnan(points[:, 0])] * [1, -1]
 
