@@ -84,7 +84,9 @@ def fit_stack(
 
         def first(member: Member) -> tuple[Array, Array, list[Array] | None]:
             scores = base_models.scores(member.models, seen, shown(member, labelled))
-            return *_at_judged(scores, folds, many, labelled), scores if roomy else None
+            return *_at_judged(
+                scores, folds, many, labelled
+            ), scores if roomy or validated else None
 
         at_rows, usable, scores = zip(*each(first, traced, judging), strict=True)
         of_models, curves = weigh(list(at_rows), usable[0], _MODEL_EVENNESS)
