@@ -44,11 +44,16 @@ VARIANTS: dict[str, Any] = {
 }
 
 
+def _brief(cell: Cell) -> dict[str, Any]:
+    """The quick mode hardly trains its networks."""
+    return {"hidden": 4, "max_epochs": 1} if cell in QUICK_CELLS else {}
+
+
 def measure(variant: str, cell: Cell, seed: int) -> dict[str, float]:
     data, change = cell.load(seed), VARIANTS[variant]
     is_setting = isinstance(change, dict)
     with contextlib.nullcontext() if is_setting else change:
-        scores = wgnn(data, seed, "auto", **(change if is_setting else {}))
+        scores = wgnn(data, seed, "auto", **_brief(cell) | (change if is_setting else {}))
     return {"score": score(data, scores, data.test_mask)}
 
 
@@ -56,10 +61,12 @@ def measure_unseen(cell: Cell, seed: int) -> dict[str, float]:
     """Half the test nodes and their edges are taken out of the fit, and come back afterwards."""
     data = cell.load(seed)
     unseen = data.test_mask & (np.random.default_rng(seed + 1).random(len(data.y)) < 0.5)
-    model = wg.WGNNClassifier(random_state=seed, estimate=False).fit(*subgraph(data, ~unseen)[:5])
+    model = wg.WGNNClassifier(random_state=seed, estimate=False, **_brief(cell)).fit(
+        *subgraph(data, ~unseen)[:5]
+    )
     known = np.where(data.train_mask, data.y, np.nan)
     runs = {
-        "in the fit": wgnn(data, seed, "auto"),
+        "in the fit": wgnn(data, seed, "auto", **_brief(cell)),
         "unseen, with known labels": model.predict_proba(data.graph, data.x, known),
         "unseen, with none": model.predict_proba(data.graph, data.x),
     }
