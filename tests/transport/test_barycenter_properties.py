@@ -1,7 +1,5 @@
 """What must hold for every input. Shapes are fixed, so that examples share compiled programs."""
 
-from functools import partial
-
 import jax
 import jraph
 import numpy as np
@@ -122,11 +120,10 @@ def test_batches_compile_once_a_shape_and_padding_changes_no_value_or_gradient(r
         out = wg.neighbor_barycenters(graph._replace(edges=weights), histograms, cost)
         return (out.histograms * direction).sum(), out.histograms
 
-    gradient = jax.grad(loss, (0, 1, 2), has_aux=True)
-
     @jax.jit
     def traced(graph, direction):
         traces.append(1)
+        gradient = jax.grad(loss, (0, 1, 2), has_aux=True)
         return gradient(graph.nodes, graph.edges, COST, graph, direction)
 
     for sizes in ((5, 7), (9, 2)):
@@ -137,8 +134,8 @@ def test_batches_compile_once_a_shape_and_padding_changes_no_value_or_gradient(r
         nodes, edges, direction = len(batch.nodes), len(batch.edges), rng.normal(size=(16, BINS))
         padded = jraph.pad_with_graphs(batch, n_node=16, n_edge=60, n_graph=3)
         (by_node, by_edge, by_cost), values = traced(padded, direction)
-        unpadded = jax.jit(partial(gradient, graph=batch, direction=direction[:nodes]))
-        expected, expected_values = unpadded(batch.nodes, batch.edges, COST)
+        expected, expected_values = traced.__wrapped__(batch, direction[:nodes])
+        traces.pop()
         assert l1(values[:nodes], expected_values) < 1e-6
         for found, wanted in zip(
             (by_node[:nodes], by_edge[:edges], by_cost), expected, strict=True
