@@ -27,6 +27,10 @@ class Equation:
     spreads: np.ndarray  # of those columns
     error: float  # the standard deviation of what it leaves
 
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.error <= 1e-9 * self.spreads[0])
+
     def solve(self, values: np.ndarray, rng: np.random.Generator | None = None) -> None:
         """Fill the rows of `values` that lack just one of its cells; with an `rng`, draw them."""
         holes = np.isnan(values[:, self.places])

@@ -103,9 +103,12 @@ class Relations:
         """`known`, with plausible fills near those in `filled` under which the equations hold."""
         holes, filled = np.isnan(known), encoder.plausible(filled)
         filled = np.where(holes, filled, known)
+        clipped = holes & ((filled <= encoder.ranges[0]) | (filled >= encoder.ranges[1]))
         for _ in range(_PROJECTIONS if self.equations else 0):
             for equation in self.equations:
-                equation.project(filled, holes)
+                # A fill that its range has cut short must not pull a near copy back with it.
+                is_spared = clipped[:, equation.places].any(axis=1) & (not equation.is_exact)
+                equation.project(filled, holes & ~is_spared[:, None])
             filled = np.where(holes, np.clip(filled, *encoder.ranges), known)
         filled = np.where(holes, encoder.plausible(filled), known) if self.equations else filled
         for equation in self.equations:
@@ -190,5 +193,4 @@ def _in_words(equation: Equation, parts: list[Hashable]) -> str:
     ]
     if abs(equation.constant) > max(equation.error, 1e-9 * equation.spreads[0]):
         terms.append(f"{'+' if equation.constant < 0 else '-'} {abs(equation.constant):.4g}")
-    is_exact = equation.error <= 1e-9 * equation.spreads[0]
-    return ("equals " if is_exact else "about ") + " ".join(terms).removeprefix("+ ")
+    return ("equals " if equation.is_exact else "about ") + " ".join(terms).removeprefix("+ ")
