@@ -53,10 +53,15 @@ def looks_numerical(text: str) -> bool:
     return parts is not None and not parts["unit"]
 
 
+def floats_of(texts: Iterable[str]) -> np.ndarray:
+    """Plain numbers with either decimal mark, and NaN for any other text."""
+    cells = np.array([text.replace(",", ".") for text in texts], object)
+    return pd.to_numeric(cells, errors="coerce").astype(float)
+
+
 def as_floats(values: Iterable[object]) -> list[float]:
-    """The numbers among the values of a flag, which may have either decimal mark."""
-    texts = np.array([str(value).replace(",", ".") for value in values], object)
-    numbers = pd.to_numeric(texts, errors="coerce").astype(float)
+    """The numbers among the values of a flag."""
+    numbers = floats_of(map(str, values))
     return numbers[~np.isnan(numbers)].tolist()
 
 

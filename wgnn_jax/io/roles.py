@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Hashable, Iterable
 
 import numpy as np
-import pandas as pd
 
 from wgnn_jax.columns.kinds import is_id_name
 from wgnn_jax.io.dates import looks_like_date
 from wgnn_jax.io.holes import MARKERS
 from wgnn_jax.io.names import closeness, is_added_name, is_counter_name, words_of
+from wgnn_jax.io.numbers import floats_of
 from wgnn_jax.io.reading import SAMPLED_ROWS, sample_of
 from wgnn_jax.io.spelling import canonical
 from wgnn_jax.io.tables import Table, listed
@@ -204,7 +204,7 @@ def _refuse_matrix(table: Table) -> None:
     names = list(table.columns)[1:_FIRST_COLUMNS]
     values = {cell for name in names for cell in _spread(table, name)} - set(MARKERS)
     is_scale = len(values) <= _STEPS or len(table.columns) > _FIRST_COLUMNS / 2
-    if len(names) > 2 and is_scale and not np.isnan(_floats(values)).any():
+    if len(names) > 2 and is_scale and not np.isnan(floats_of(values)).any():
         raise ValueError(
             f"{table.name} looks like a matrix, with a column for each item. Save it as a list, "
             "with a row for each rating that holds its user, its item and its value; or name "
@@ -222,14 +222,9 @@ def _spread(table: Table, name: Hashable) -> list[str]:
     return [canonical(cell) for cell in sample_of(cells.take(np.arange(0, len(table), step)))]
 
 
-def _floats(texts: Iterable[str]) -> np.ndarray:
-    cells = pd.Series([text.replace(",", ".") for text in texts], dtype=object)
-    return pd.to_numeric(cells, errors="coerce").to_numpy(float)
-
-
 def _counts_rows(table: Table, name: Hashable) -> bool:
     """Whether a column counts up by one."""
-    numbers = _floats(sample_of(table.columns[name]))
+    numbers = floats_of(sample_of(table.columns[name]))
     return len(numbers) > 2 and bool((np.diff(numbers) == 1).all())
 
 
@@ -251,7 +246,7 @@ def _is_date(table: Table, name: Hashable) -> bool:
 
 
 def _is_epoch(table: Table, name: Hashable) -> bool:
-    numbers = _floats(set(_spread(table, name)) - set(MARKERS))
+    numbers = floats_of(set(_spread(table, name)) - set(MARKERS))
     return any(
         np.mean((low < numbers) & (numbers < high)) > 0.9 for low, high in _EPOCH if numbers.size
     )
@@ -259,6 +254,6 @@ def _is_epoch(table: Table, name: Hashable) -> bool:
 
 def _steps(table: Table, name: Hashable) -> int:
     """How many different numbers a column has; or 0, if most of its cells are not numbers."""
-    numbers = _floats(cell for cell in _spread(table, name) if cell not in MARKERS)
+    numbers = floats_of(cell for cell in _spread(table, name) if cell not in MARKERS)
     are_numbers = ~np.isnan(numbers)
     return len(np.unique(numbers[are_numbers])) if 2 * are_numbers.sum() > len(numbers) else 0

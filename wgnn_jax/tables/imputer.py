@@ -162,7 +162,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ValueError: If the columns are not those of the fit.
         """
         given = to_pandas(X)
-        table, known = self._known(given)
+        table, _, known = self._read(given)
         filled, holed = known.copy(), np.flatnonzero(np.isnan(known).any(axis=1))
         size = _MOST_CELLS // (4 * len(self.encoder_.owners) + 1)
         for start in range(0, len(holed), size):
@@ -193,7 +193,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             ValueError: If `draws` is not a positive integer, or as for `transform`.
         """
         given, count = to_pandas(X), check_count("draws", draws)
-        table, known = self._known(given)
+        table, values, known = self._read(given)
         rng = np.random.default_rng([self.seed_ if random_state is None else random_state, 1])
         key, rows = jax.random.key(rng.integers(2**31)), np.isnan(known).any(axis=1)
         if self.params_ is None or not rows.any():
@@ -203,7 +203,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             drawn = auto.sample(key, self.params_, x, count, near)
         else:
             drawn = paper.sample(key, self.params_, _encoded(self.encoder_, known[rows]), count)
-        values, tables = read_usable(self.encoder_, table), []
+        tables = []
         for scores in drawn:
             filled = known.copy()
             filled[rows] = self.encoder_.collapse(scores)
@@ -251,11 +251,12 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         table = pd.DataFrame(X, dtype=X.dtype if isinstance(X, np.ndarray) else None)
         return table if fitting else table.set_axis([c.name for c in self.encoder_.columns], axis=1)
 
-    def _known(self, X: TableLike) -> tuple[pd.DataFrame, np.ndarray]:
-        """The table; and its values, with those holes filled that need no model."""
+    def _read(self, X: TableLike) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+        """The table, its values, and the same with those holes filled that need no model."""
         check_is_fitted(self, "holes_")
         table = self._table(X, fitting=False)
-        return table, self.relations_.deduce(table, read_usable(self.encoder_, table))
+        values = read_usable(self.encoder_, table)
+        return table, values, self.relations_.deduce(table, values)
 
     def _written(
         self, X: TableLike, table: pd.DataFrame, known: np.ndarray, filled: np.ndarray
