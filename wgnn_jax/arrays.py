@@ -21,6 +21,7 @@ LANES = 8
 # The entries of a temporary array on an accelerator, where work is done in pieces: enough to keep
 # the device busy, and 128 MB in float32.
 ACCELERATOR_ENTRIES = 2**25
+_LARGEST_SMALL_SIZE = 3 * 2**11
 
 
 class _Indexing(TypedDict):
@@ -90,6 +91,17 @@ any_in_batch.def_vmap(lambda size, batched, flags: (any_in_batch(flags), False))
 def round_up(value: int, multiple: int) -> int:
     """The least multiple of `multiple` that is at least `value`."""
     return -(-value // multiple) * multiple
+
+
+def round_size(size: int) -> int:
+    """One of a few sizes, at least `size`, so that inputs of about one size share their programs.
+
+    Small sizes double, since compiling takes longer than the wasted work. They are three times a
+    power of two, which puts 1,000, 2,000 and 5,000 well inside a range. Large ones waste an eighth.
+    """
+    if size <= _LARGEST_SMALL_SIZE:
+        return 3 << max(3, (-(-size // 3) - 1).bit_length())
+    return round_up(size, 2 ** size.bit_length() // 16)
 
 
 def padded(x: AnyArray, multiple: int) -> Array:

@@ -1,9 +1,13 @@
 """`jit` for programs that take longer to compile than to run."""
 
+import os
+import weakref
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import ContextVar
 from functools import partial, wraps
 from importlib.metadata import version
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 
@@ -11,8 +15,16 @@ from wgnn_jax.arrays import is_traced, on_cpu
 
 Result = TypeVar("Result")
 
+# Splitting a small program's code over threads costs half again as much work as it shares out.
+_OPTIONS: dict[str, object] = {"xla_cpu_parallel_codegen_split_count": 1}
 # jaxlib 0.10 still has an older code generator for CPUs, which takes about half as long.
-_OPTIONS = {"xla_cpu_use_fusion_emitters": False} if version("jaxlib").startswith("0.10.") else {}
+if version("jaxlib").startswith("0.10."):
+    _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# One thread traces the programs, and it can't keep more compilers than this busy.
+_COMPILERS = min(4, os.cpu_count() or 1)
+
+# Set during the rehearsal of `compiled_ahead`.
+_compilers: ContextVar[ThreadPoolExecutor | None] = ContextVar("compilers", default=None)
 
 
 def quick_jit(
@@ -27,14 +39,52 @@ def quick_jit(
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         jit = partial(jax.jit, function, static_argnames=static)
-        plain, quick = jit(), jit(compiler_options=options or None)
+        plain, quick = jit(), jit(compiler_options=options)
+        started: weakref.WeakKeyDictionary[object, Future] = weakref.WeakKeyDictionary()
 
         @wraps(function)
         def call(*args: object, **kwargs: object) -> Result:
-            # Inside `jit` even a constant is traced.
-            outermost = on_cpu() and not is_traced(args, kwargs, jax.device_put(0))
-            return (quick if outermost else plain)(*args, **kwargs)
+            if not _is_outermost(args, kwargs):
+                return plain(*args, **kwargs)
+            program = quick if on_cpu() else plain
+            if (compilers := _compilers.get()) is None:
+                wait(list(started.values()))
+                return program(*args, **kwargs)
+            traced = program.trace(*args, **kwargs)
+            if traced.jaxpr not in started:
+                started[traced.jaxpr] = compilers.submit(_compile, traced.lower())
+            return cast(Result, traced.out_info)
 
         return call
 
     return decorate
+
+
+def compiled_ahead(steps: Callable[[bool], Result], *inputs: object) -> Result:
+    """`steps(True)`, with its programs compiled side by side and not one after another.
+
+    It first rehearses `steps(False)`. There each `quick_jit` function only hands its program to a
+    compiler thread, and returns shapes in place of arrays. So `steps` may use those results only
+    for their shapes, and as arguments of other such functions. There is no rehearsal if any of the
+    `inputs` is traced or is tied to devices, since the shapes would not say so.
+    """
+    leaves = jax.tree.leaves(inputs)
+    if _is_outermost(leaves) and not any(getattr(x, "committed", False) for x in leaves):
+        compilers = ThreadPoolExecutor(_COMPILERS)
+        token = _compilers.set(compilers)
+        try:
+            steps(False)
+        finally:
+            _compilers.reset(token)
+            compilers.shutdown(wait=False)
+    return steps(True)
+
+
+def _compile(lowered: jax.stages.Lowered) -> None:
+    """`jit` then finds the program in its own cache. If this fails, so will the real call."""
+    lowered.compile()
+
+
+def _is_outermost(*arguments: object) -> bool:
+    # Inside `jit` even a constant is traced.
+    return not is_traced(arguments, jax.device_put(0))
