@@ -11,7 +11,7 @@ import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.nodes import likeness, metrics
 from wgnn_jax.nodes.attributes import Schema, read_nodes
-from wgnn_jax.nodes.blend import fit_blend
+from wgnn_jax.nodes.blend import fit_blends
 from wgnn_jax.nodes.cells import Cells
 from wgnn_jax.nodes.context import nearby_targets
 from wgnn_jax.nodes.evaluation import Findings, stand_ins
@@ -48,10 +48,12 @@ def test_a_blend_recovers_the_weights_that_drew_the_classes(rng):
     drawn = np.argmax(2 * scores[0] - scores[2] + scores[3] + rng.gumbel(size=(4000, 4)), axis=1)
     targets = as_targets(np.eye(4, dtype=np.float32)[drawn], None)
     signs = np.float32([1, 1, -1, 1])[:, None, None]
-    blend, _ = fit_blend(scores * signs, targets, np.ones(4, bool), 0.0)
-    np.testing.assert_allclose(blend.weights, [2, 0, 1, 1], atol=0.12)
-    blend, _ = fit_blend(scores, targets, np.arange(4) < 3, 0.0)
-    assert blend.weights.tolist()[2:] == [0, 0]  # One is of the wrong sign, and one not usable.
+    fit, counted = jax.jit(fit_blends), np.stack([np.ones(4000, bool), np.zeros(4000, bool)])
+    weights = fit(scores * signs, targets, counted, np.ones(4, bool), 0.0)[0].weights
+    # The second blend is weighed on no label, so it keeps its prior.
+    np.testing.assert_allclose(weights, [[2, 0, 1, 1], [0.5] * 4], atol=0.12)
+    weights = fit(scores, targets, counted, np.arange(4) < 3, 0.0)[0].weights
+    assert weights[0].tolist()[2:] == [0, 0]  # One is of the wrong sign, and one not usable.
 
 
 def test_weighted_scores_equal_scikit_learns(rng):

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import check_count, check_values, is_traced, matmul
+from wgnn_jax.arrays import check_count, check_values, is_traced, matmul, nonzero
 from wgnn_jax.embedding.orthogonal import orthogonalize
 from wgnn_jax.graph.shards import flat
 from wgnn_jax.graph.sparse import SparseMatrix, as_matrix, multiply
@@ -86,13 +86,56 @@ def nonzero_svd(
     return u[:, :rank], s[:rank], vt[:rank]
 
 
+def subspace_width(rank: int) -> int:
+    return max(2 * rank, _NARROWEST_SUBSPACE)
+
+
+def right_factors(
+    x: Array | SparseMatrix, key: Array, rank: int, iterations: int, mesh: Mesh | None
+) -> tuple[Array, Array]:
+    """The `s` and `vt` of `truncated_svd` for entries near 1, from xᵀx. No `iterations` is exact.
+
+    It factorises nothing with a row for each row of `x`, and so is several times as fast. The price
+    is that a singular value under a thousandth of the largest counts as zero.
+    """
+
+    def step(loop: tuple[Array, Array, Array], _: None) -> tuple[tuple, None]:
+        basis, image, shift = loop
+        basis = jnp.linalg.qr(image - shift * basis)[0]
+        image = multiply(x.T, multiply(x, basis, mesh), mesh)
+        return (basis, image, jnp.min(jnp.sum(basis * image, axis=0)) / 2), None
+
+    if iterations:
+        # The start is zero for columns that are zero, so that such padding changes nothing.
+        start = jax.random.uniform(key, (x.shape[1], subspace_width(rank)), x.dtype, -1, 1)
+        start *= _has_entries(x)[:, None]
+        loop = start, start, jnp.zeros((), x.dtype)
+        basis, image, _ = lax.scan(step, loop, length=iterations + 1)[0]
+        _, squares, v = _svd(matmul(basis.T, image), None)
+        v = matmul(basis, v[:, :rank])
+    else:
+        whole = x @ jnp.eye(x.shape[1], dtype=x.dtype) if isinstance(x, SparseMatrix) else x
+        _, squares, v = _svd(multiply(x.T, whole, mesh), None)
+        v = v[:, :rank]
+    s = jnp.where(squares > 0, jnp.sqrt(nonzero(squares)), 0)
+    return s[:rank], (v * _signs(v)).T
+
+
+def _has_entries(x: Array | SparseMatrix) -> Array:
+    """For each column, whether it may be other than zero."""
+    if not isinstance(x, SparseMatrix):
+        return (x != 0).any(axis=0)
+    columns, _, values, _ = x.T.entries
+    return (x.right != 0).any(axis=1).at[columns].max((values != 0).any(axis=1))
+
+
 @jax.jit(static_argnames=("rank", "iterations", "mesh"))
 def _truncated_svd(
     x: Array | SparseMatrix, key: Array, rank: int, iterations: int, mesh: Mesh | None
 ) -> tuple[Array, Array, Array]:
     wide = x.shape[0] < x.shape[1]
     tall = x.T if wide else x
-    width = max(2 * rank, _NARROWEST_SUBSPACE)
+    width = subspace_width(rank)
     # Scaled to entries near 1, so that squares neither overflow nor vanish.
     entries = (x.values, x.right) if isinstance(x, SparseMatrix) else (x,)
     unit = lax.stop_gradient(jnp.max(jnp.stack([jnp.abs(a).max(initial=0) for a in entries])))
@@ -104,11 +147,14 @@ def _truncated_svd(
         basis = _dominant_subspace(tall, unit, start, iterations, mesh)
     left, s, right = (f[..., :rank] for f in _svd(multiply(tall, basis / unit, mesh), mesh))
     u, v = (matmul(basis, right), left) if wide else (left, matmul(basis, right))
-    # The first of the largest entries sets the sign, so that rounding error can't flip it.
+    return u * (signs := _signs(v)), s * unit, (v * signs).T
+
+
+def _signs(v: Array) -> Array:
+    """`[1, k]`: of the first of each column's largest entries, which rounding error can't flip."""
     size = jnp.abs(v)
     decisive = jnp.argmax(size >= (1 - _TIE) * size.max(axis=0, keepdims=True), axis=0)
-    signs = jnp.sign(v[decisive, jnp.arange(rank)])[None]
-    return u * signs, s * unit, (v * signs).T
+    return jnp.sign(v[decisive, jnp.arange(v.shape[1])])[None]
 
 
 def _dominant_subspace(

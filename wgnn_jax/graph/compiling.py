@@ -20,6 +20,13 @@ _OPTIONS: dict[str, object] = {"xla_cpu_parallel_codegen_split_count": 1}
 # jaxlib 0.10 still has an older code generator for CPUs, which takes about half as long.
 if version("jaxlib").startswith("0.10."):
     _OPTIONS["xla_cpu_use_fusion_emitters"] = False
+# This level compiles in half the time of the default one, and its code is as fast. A level that the
+# user has chosen stands.
+_LEVEL = "xla_backend_optimization_level"
+if _LEVEL not in os.environ.get("XLA_FLAGS", ""):
+    _OPTIONS[_LEVEL] = 1
+# Over this many entries, a few passes of unoptimised code would cost more than optimising it.
+_FEW_ENTRIES = 2**23
 # One thread traces the programs, and it can't keep more compilers than this busy.
 _COMPILERS = min(4, os.cpu_count() or 1)
 
@@ -32,21 +39,24 @@ def quick_jit(
 ) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
     """`jax.jit` with these `static` arguments, which compiles sooner on a CPU.
 
-    Bookkeeping need not `optimize`, and then compiles in a third of the time. Only an outermost
-    program can have such options, so under a transformation this is plain `jit`.
+    A program that makes only a few passes over its arguments, or that is mostly matrix products,
+    need not `optimize`. It then compiles in a fifth of the time, and its loops take ten times as
+    long; so large arguments get optimised code all the same. Only an outermost program can have
+    such options, so under a transformation this is plain `jit`.
     """
-    options = _OPTIONS | ({} if optimize else {"xla_backend_optimization_level": 0})
 
     def decorate(function: Callable[..., Result]) -> Callable[..., Result]:
         jit = partial(jax.jit, function, static_argnames=static)
-        plain, quick = jit(), jit(compiler_options=options)
+        plain, quick = jit(), jit(compiler_options=_OPTIONS)
+        rough = jit(compiler_options=_OPTIONS | {_LEVEL: 0})
         started: weakref.WeakKeyDictionary[object, Future] = weakref.WeakKeyDictionary()
 
         @wraps(function)
         def call(*args: object, **kwargs: object) -> Result:
-            if not _is_outermost(args, kwargs):
+            if not _is_outermost(leaves := jax.tree.leaves((args, kwargs))):
                 return plain(*args, **kwargs)
-            program = quick if on_cpu() else plain
+            large = sum(getattr(x, "size", 0) for x in leaves) > _FEW_ENTRIES
+            program = (quick if optimize or large else rough) if on_cpu() else plain
             if (compilers := _compilers.get()) is None:
                 wait(list(started.values()))
                 return program(*args, **kwargs)
@@ -85,6 +95,6 @@ def _compile(lowered: jax.stages.Lowered) -> None:
     lowered.compile()
 
 
-def _is_outermost(*arguments: object) -> bool:
+def _is_outermost(leaves: list[object]) -> bool:
     # Inside `jit` even a constant is traced.
-    return not is_traced(arguments, jax.device_put(0))
+    return not is_traced(leaves, jax.device_put(0))

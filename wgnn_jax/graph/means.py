@@ -11,7 +11,8 @@ from jax import Array, lax
 from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, namespace
+from wgnn_jax.arrays import AnyArray, is_traced, namespace
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.loops import bounded_while
 from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.segments import Graph, Segments, neighborhoods
@@ -39,6 +40,12 @@ class Diffusion(NamedTuple, Generic[Matrix]):
     def hop(self) -> Partial:
         """`means @ x` as a function of `x` that is also a pytree."""
         return Partial(operator.matmul, self.means)
+
+    def with_transpose(self) -> "Diffusion":
+        """The same walk, made quicker to take backwards where the host can sort its edges."""
+        if isinstance(self.means, Shards) or is_traced(self):
+            return self
+        return Diffusion(self.means.with_transpose(), self.root, self.itself)
 
 
 def diffusion(
@@ -90,7 +97,7 @@ def neighbor_means(
     return diffusion(graph, len(x), edge_weights, self_weight).means @ x
 
 
-@jax.jit
+@quick_jit()
 def propagate(means: SparseMatrix | Shards[SparseMatrix], known: Array, missing: Array) -> Array:
     """Feature propagation (Rossi et al. 2022): x = known + missing * neighbours' mean of x.
 

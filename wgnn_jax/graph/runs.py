@@ -1,8 +1,8 @@
 """A sparse matrix in sliced ELLPACK form: each row's entries are cut into runs of one length.
 
 A product sums each run in registers and adds it to its row once, which is several times faster
-than adding entry by entry. The number of runs depends on the shapes alone, so matrices of one size
-share a compiled program.
+than adding entry by entry. The number of runs depends on the shapes alone, so matrices of about one
+size share a compiled program.
 """
 
 from functools import reduce
@@ -20,6 +20,7 @@ from wgnn_jax.arrays import (
     namespace,
     on_cpu,
     padded,
+    round_size,
     round_up,
 )
 
@@ -72,7 +73,7 @@ class Runs(NamedTuple):
         """From CSR arrays, which may be traced. `longest` is a bound on the entries in a row."""
         xp, count, entries = namespace(starts, columns), len(starts) - 1, len(columns)
         length = next(length for length, least in _LENGTHS.items() if entries >= least * count)
-        total = most_runs(entries, count, length)
+        total = round_size(most_runs(entries, count, length))
         total = round_up(total, _TILE) if total > _TILE else total
         rows, taken, filled = cut_rows(xp.asarray(starts), length, total)
         columns, values = (

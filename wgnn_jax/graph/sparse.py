@@ -106,6 +106,18 @@ class SparseMatrix:
             by_column._replace(values=by_column.values * ~rows[by_column.columns]),
         )
 
+    def with_transpose(self) -> "SparseMatrix":
+        """The same matrix, whose transpose then multiplies about four times as fast.
+
+        The host sorts the entries by column, so they must not be traced.
+        """
+        rows, columns, values, _ = jax.device_get(self.entries)
+        starts = np.searchsorted(rows, np.arange(self.shape[0] + 1)) * columns.shape[1]
+        side = scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), self.shape).tocsc()
+        side.eliminate_zeros()
+        by_column = Runs.of(side.indptr, side.indices, side.data, np.diff(side.indptr).max())
+        return dataclasses.replace(self, by_column=jax.device_put(by_column))
+
     def to_scipy(self) -> scipy.sparse.csr_array:
         """The sparse part, without the low-rank term."""
         columns, rows, values, _ = jax.device_get(self.entries).transposed()

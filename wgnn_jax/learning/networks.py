@@ -6,17 +6,16 @@ from typing import cast
 from flax.typing import VariableDict
 from jax import Array
 
-from wgnn_jax.embedding.pullback import Embedding
-from wgnn_jax.nn.heads import MLP
+from wgnn_jax.nn.heads import MLP, Matrix
 
 
-def init_mlp(key: Array, x: Array | Embedding, hidden: Sequence[int], outputs: int) -> VariableDict:
+def init_mlp(key: Array, x: Matrix, hidden: Sequence[int], outputs: int) -> VariableDict:
     """Random weights for rows like those of `x`."""
     return MLP(outputs, hidden).init(key, x)
 
 
 def apply_mlp(
-    weights: VariableDict, x: Array | Embedding, dropout: float = 0.0, key: Array | None = None
+    weights: VariableDict, x: Matrix, dropout: float = 0.0, key: Array | None = None
 ) -> Array:
     """`[rows, outputs]`. A `dropout` above zero, which is for training, needs a `key`."""
     layers = weights["params"]

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, TypeVar
 
+import jax
 import numpy as np
 
 from wgnn_jax.arrays import check_choice, check_count
@@ -42,6 +43,13 @@ def seed_of(random_state: int | None) -> int:
     if random_state is None:
         return int(np.random.default_rng().integers(2**31))
     return check_count("random_state", random_state, 0) % 2**31
+
+
+def key_of(seed: int) -> jax.Array:
+    """`jax.random.key(seed)` for a seed from `seed_of`, but with nothing to compile."""
+    return jax.random.wrap_key_data(
+        jax.device_put(np.array([0, seed], np.uint32)), impl="threefry2x32"
+    )
 
 
 def check_number(name: str, value: object, *, zero: bool = True, below: float = np.inf) -> None:

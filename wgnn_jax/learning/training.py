@@ -42,14 +42,14 @@ def train(
     loss: Callable[..., Any],
     params: Params,
     optimizer: optax.GradientTransformation,
-    key: Array,
+    key: Array | None,
     max_steps: ArrayLike,
     score: Callable[[Params], Array] | None = None,
     patience: ArrayLike = 100,
     every: int = 1,
     state: object = None,
 ) -> Trained[Params]:
-    """Minimise `loss(params, key)`, with a new key at each step for dropout or minibatches.
+    """Minimise `loss(params, key)`, with a new key at each step, if it needs one.
 
     With `score`, which is checked `every` few steps, returns the parameters that scored highest,
     and stops after `patience` steps that don't beat them. Without, returns the last finite ones.
@@ -59,7 +59,7 @@ def train(
 
     def descend(index: Array, moving: tuple) -> tuple:
         params, moments, state = moving
-        step_key = jax.random.fold_in(key, index)
+        step_key = None if key is None else jax.random.fold_in(key, index)
         gradient, state = jax.grad(stateful, has_aux=True)(params, state, step_key)
         updates, moments = optimizer.update(gradient, moments, params)
         return optax.apply_updates(params, updates), moments, state

@@ -1,15 +1,23 @@
 """The multilayer perceptron that turns an embedding into predictions."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import flax.linen as nn
 import jax
 from jax import Array
 
-from wgnn_jax.embedding.pullback import Embedding
-
 # Uniform within ±1 / √fan_in, as for the weights of PyTorch's linear layers.
 _INITIALIZER = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
+
+class Matrix(Protocol):
+    """An array, or something that stands for one in a product, as an `Embedding` does."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __matmul__(self, matrix: Array, /) -> Array: ...
 
 
 class MLP(nn.Module):
@@ -35,7 +43,7 @@ class MLP(nn.Module):
     dropout: float = 0.5
 
     @nn.compact
-    def __call__(self, x: Array | Embedding, *, training: bool = False) -> Array:
+    def __call__(self, x: Matrix, *, training: bool = False) -> Array:
         """Apply the network to each row.
 
         Args:
@@ -50,7 +58,7 @@ class MLP(nn.Module):
             x = nn.Dropout(self.dropout, deterministic=not training)(x)
         return self._dense(len(self.hidden), x, self.features)
 
-    def _dense(self, index: int, x: Array | Embedding, width: int) -> Array:
+    def _dense(self, index: int, x: Matrix, width: int) -> Array:
         # An Embedding multiplies factor by factor, so its nodes × attributes array never exists.
         kernel = self.param(f"kernel_{index}", _INITIALIZER, (x.shape[-1], width))
         bias = self.param(f"bias_{index}", nn.initializers.zeros, (width,))

@@ -218,7 +218,7 @@ class Schema:
         return {c.name: np.arange(end - c.width, end) for c, end in zip(columns, ends, strict=True)}
 
     def cells(self, attributes: Attributes) -> Cells:
-        """The attributes on the device."""
+        """The attributes as traced code takes them."""
         x, shifted = attributes.values, self.origin.any()
         if isinstance(x, np.ndarray):
             return Cells.of(x - self.origin if shifted else x)

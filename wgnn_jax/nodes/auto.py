@@ -5,38 +5,42 @@ progress. Under `jit` they all become one program.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, is_traced, namespace, round_up
-from wgnn_jax.embedding.depths import at_depths, one_step_hop, scaled_cost
-from wgnn_jax.embedding.layers import barycenter_hop
+from wgnn_jax.arrays import AnyArray, Tree, is_traced, round_size
 from wgnn_jax.embedding.pullback import Embedding
-from wgnn_jax.embedding.svd import truncated_svd
-from wgnn_jax.graph.compiling import quick_jit
-from wgnn_jax.graph.means import Diffusion, diffusion
-from wgnn_jax.graph.segments import Graph, mesh_of
+from wgnn_jax.graph.compiling import compiled_ahead, quick_jit
+from wgnn_jax.graph.means import diffusion
+from wgnn_jax.graph.segments import Graph
 from wgnn_jax.graph.sparse import Sparse
-from wgnn_jax.learning.progress import Progress, ignore
+from wgnn_jax.learning.progress import Progress, Report, ignore
 from wgnn_jax.learning.settings import override
 from wgnn_jax.nodes import base_models, label_spreading, network, stacking
 from wgnn_jax.nodes.base_models import BaseModels, Seen
 from wgnn_jax.nodes.cells import Cells
-from wgnn_jax.nodes.context import ContextScale, context_of
-from wgnn_jax.nodes.features import Centre, Features, fill_factors, hole_pattern
-from wgnn_jax.nodes.scaling import ColumnScaler
+from wgnn_jax.nodes.context import context_of
+from wgnn_jax.nodes.embedder import (
+    Embedder,
+    as_embedding,
+    count_factors,
+    features_of,
+    fit_embedder,
+    is_narrow,
+)
+from wgnn_jax.nodes.known import as_known, is_known, padded_known
+from wgnn_jax.nodes.padding import pad, resized
 from wgnn_jax.nodes.settings import checked
-from wgnn_jax.nodes.targets import FOLDS, VALIDATION, Folds, Standard, Targets, as_targets
+from wgnn_jax.nodes.targets import FOLDS, VALIDATION, Folds, Standard, as_targets
 
-# The factors only have to span the signal, so they need not converge.
-_SVD_ITERATIONS = 3
+# Room for fewer labels than this would save no time.
+_LEAST_ROOM = 150
 
 
 @jax.tree_util.register_static
@@ -59,16 +63,6 @@ class Settings:
     max_epochs: int = 15  # Sets the length of the cosine schedule; nothing stops it early.
 
 
-class Embedder(NamedTuple):
-    """What steps 1 to 4 learn, with which they treat a new graph as they did the fitted one."""
-
-    scaler: ColumnScaler
-    s: Array  # [k]
-    vt: Array  # [k, attributes]
-    centre: Centre | None = None  # None only while it is being fitted
-    context: ContextScale | None = None  # None if the labels are few
-
-
 class Params(NamedTuple):
     settings: Settings
     embedder: Embedder
@@ -76,6 +70,11 @@ class Params(NamedTuple):
     depths: Array  # of label spreading
     base_models: BaseModels
     stack: stacking.Stack
+
+    def with_width(self, width: int) -> "Params":
+        """For the same table with columns of padding, or without them."""
+        embedder, models = self.embedder.with_width(width), self.base_models.with_width(width)
+        return self._replace(embedder=embedder, base_models=models)
 
 
 class Fitted(NamedTuple):
@@ -85,6 +84,7 @@ class Fitted(NamedTuple):
     seen: Seen
     folds: Folds
     without_fold: list[Params]  # for each fold, the model that never trained on it
+    predictions: Array  # as `predict` gives them
     held_out: Array  # those models' predictions for the folds' rows
     curves: tuple[Array, Array]
 
@@ -195,182 +195,135 @@ def fit_folds(
     progress: Progress = ignore,
 ) -> Fitted:
     """`fit`, with all that it finds. Without `estimate`, it fits only the folds that it needs."""
-    nodes = cells.shape[0]
-    known = _as_known("known", known, nodes)
-    validation = None if validation is None else _as_known("validation", validation, nodes, known)
-    classes = known.shape[1] if known.ndim == 2 else None
+    traced = is_traced(key, graph, cells, known, validation, edge_weights)
+    given = pad(graph, cells, settings.rank, traced)
+    nodes, rows, validated = given.nodes, given.cells.shape[0], validation is not None
+    known = as_known("known", known, nodes)
+    labels = [known]
+    if validation is not None:
+        labels.append(as_known("validation", validation, nodes, known))
+    room, labels = _room(labels, rows), [padded_known(x, rows) for x in labels]
+    # If the labels can't be counted here, the models that need many are built anyway, and get no
+    # weight if there are few.
+    classes, factors = known.shape[1] if known.ndim == 2 else None, count_factors(settings, given)
+    many = base_models.has_many_labels(is_known(known).sum(), nodes, classes, factors)
+    with_context = is_traced(many) or bool(many)
+    walk = diffusion(given.graph, rows, edge_weights)
+    walk = walk.with_transpose() if with_context else walk
 
-    # 1 to 3. Scale, factorise and fill, and take the Wasserstein layers.
-    embedder, features = _fit_embedder(settings, key, graph, cells, edge_weights, progress)
+    def steps(report: Report) -> Fitted:
+        # 1 to 3. Scale, factorise and fill, and take the Wasserstein layers.
+        embedder, features = fit_embedder(settings, key, given, walk, edge_weights, report)
 
-    # 4. With many labels, set each node apart from its neighbours. If the labels can't be counted
-    # here, the models that need many are built anyway, and get no weight if there are few.
-    count, room = is_known(known).sum(), _room(known, validation)
-    many = base_models.has_many_labels(count, nodes, classes, len(embedder.s))
-    scale, folds, depths = _deal(key, known, validation, room)
-    seen = Seen(features, None, depths)
-    if is_traced(many) or many:
-        context, standard = context_of(
-            features, embedder.scaler.mean, _narrow(settings, cells), None
+        # 4. With many labels, set each node apart from its neighbours.
+        report("Training", 0, FOLDS + 2)
+        scale, folds, depths = _deal(key, labels, nodes, room)
+        seen = Seen(features, None, depths)
+        if with_context:
+            narrow = is_narrow(settings, given)
+            context, standard = context_of(features, embedder.scaler.mean, narrow, None)
+            embedder, seen = embedder._replace(context=standard), seen._replace(context=context)
+
+        # 5. Fit the base models without each fold, and then on all of them.
+        def fit_member(fold: int, with_network: bool = with_context) -> stacking.Member:
+            kept, targets, prior = base_models.hold_out(folds, fold, features)
+            inputs = base_models.inputs_of(seen, targets, prior)
+            models = base_models.fit_ridges(inputs, folds.rows, kept, targets)
+            if with_network:
+                trained = network.fit(key, fold, inputs, folds.rows, kept, many, settings)
+                models = models._replace(networks=(trained,))
+            report("Training", fold + 1, FOLDS + 2, models)
+            return stacking.Member(fold, models)
+
+        needed = FOLDS if estimate or with_context or not validated else 0
+        members = stacking.each(fit_member, traced, range(needed))
+        networks = tuple(each for member in members for each in member.models.networks)
+        final = fit_member(VALIDATION, False).models._replace(networks=networks)
+        members = members if estimate or not validated else []
+        members.append(stacking.Member(VALIDATION, final))
+
+        # 6. Stack and smooth.
+        stacked = stacking.fit_stack(seen, folds, members, validated, many)
+        stacks, predictions, held_out, curves = stacked
+        report("Training", FOLDS + 2, FOLDS + 2, stacked)
+        *without_fold, params = (
+            Params(settings, embedder, scale, depths, member.models, stack)
+            for member, stack in zip(members, stacks, strict=True)
         )
-        embedder, seen = embedder._replace(context=standard), seen._replace(context=context)
+        if scale is not None:
+            predictions = _in_units(predictions, scale, labels[0])
+            held_out = _in_units(held_out, scale)
+        return Fitted(params, seen, folds, without_fold, predictions, held_out, curves)
 
-    # 5. Fit the base models without each fold, and then on all of them.
-    def fit_member(fold: Array | int, with_network: bool = True) -> stacking.Member:
-        kept, targets, prior = base_models.hold_out(folds, fold, features, True)
-        inputs = base_models.inputs_of(seen, targets, prior)
-        models = base_models.fit_ridges(inputs, folds.rows, kept, targets)
-        if with_network and seen.context is not None:
-            trained = _fit_network(settings, key, fold, inputs, folds.rows, kept, many)
-            models = models._replace(networks=(trained,))
-        if isinstance(fold, int):
-            _report(progress, "Training", fold + 1, FOLDS + 2, models)
-        return stacking.Member(fold, models)
-
-    progress("Training", 0, FOLDS + 2)
-    needed = FOLDS if estimate or validation is None or seen.context is not None else 0
-    members = stacking.each(fit_member, is_traced(seen, folds), range(needed))
-    networks = tuple(each for member in members for each in member.models.networks)
-    final = fit_member(VALIDATION, False).models._replace(networks=networks)
-    members.append(stacking.Member(VALIDATION, final))
-
-    # 6. Stack and smooth.
-    stacked = stacking.fit_stack(seen, folds, members, validation is not None, many)
-    _report(progress, "Training", FOLDS + 2, FOLDS + 2, stacked)
-    *without_fold, params = (
-        Params(settings, embedder, scale, depths, member.models, stack)
-        for member, stack in zip(members, stacked.stacks, strict=True)
+    fitted = _run(steps, settings, progress, key, given, walk, labels)
+    return fitted._replace(
+        params=fitted.params.with_width(given.width),
+        without_fold=[params.with_width(given.width) for params in fitted.without_fold],
+        predictions=resized(fitted.predictions, nodes),
     )
-    held_out = stacked.held_out if scale is None else _in_units(stacked.held_out, scale)
-    return Fitted(params, seen, folds, without_fold, held_out, stacked.curves)
 
 
 def look_at(
     params: Params, graph: Graph, cells: Cells, edge_weights: ArrayLike | None = None
 ) -> Seen:
     """Steps 1 to 4 on any graph, as they were fitted."""
-    settings, embedder, context = params.settings, params.embedder, None
-    if cells.shape[1] != (width := embedder.vt.shape[1]):
+    if cells.shape[1] != (width := params.embedder.vt.shape[1]):
         raise ValueError(f"x has {cells.shape[1]} columns, and had {width} in fit.")
-    features = _features(settings, embedder, graph, cells, edge_weights)[0]
-    if embedder.context is not None:
-        narrow = _narrow(settings, cells)
-        context = context_of(features, embedder.scaler.mean, narrow, embedder.context)[0]
-    return Seen(features, context, params.depths)
+    settings = params.settings
+    given = pad(graph, cells, settings.rank, is_traced(params, graph, cells, edge_weights))
+    embedder = params.embedder.with_width(given.cells.shape[1])
+    walk = diffusion(given.graph, given.cells.shape[0], edge_weights)
+    walk = walk if embedder.context is None else walk.with_transpose()
+
+    def steps(_: Report) -> Seen:
+        features, context = features_of(settings, embedder, given, walk, edge_weights), None
+        if embedder.context is not None:
+            narrow = is_narrow(settings, given)
+            context = context_of(features, embedder.scaler.mean, narrow, embedder.context)[0]
+        return Seen(features, context, params.depths)
+
+    return _run(steps, settings, ignore, embedder, given, walk)
 
 
 def predict_from(params: Params, seen: Seen, known: ArrayLike) -> Array:
     """Steps 5 and 6, on what `look_at` gave."""
-    known = _as_known("known", known, len(seen.features.factors))
-    if known.shape[1:] != (wanted := params.base_models.prior.shape * (params.scale is None)):
+    nodes, (rows, columns) = seen.features.nodes, seen.features.own.shape
+    known, scale = as_known("known", known, nodes), params.scale
+    if known.shape[1:] != (wanted := params.base_models.prior.shape * (scale is None)):
         raise ValueError(f"known must have shape {(len(known), *wanted)}, got {known.shape}.")
-    targets = as_targets(known, params.scale)
-    scores = base_models.scores(params.base_models, seen, targets)
-    predicted = stacking.predict(params.stack, seen, scores, targets)
-    return predicted if params.scale is None else _in_units(predicted, params.scale, known)
+    models, labels = params.base_models.with_width(columns), padded_known(known, rows)
+
+    def steps(_: bool) -> Array:
+        targets = as_targets(labels, scale)
+        scores = base_models.scores(models, seen, targets)
+        predicted = stacking.predict(params.stack, seen, scores, targets)
+        return predicted if scale is None else _in_units(predicted, scale, labels)
+
+    return jax.device_put(resized(compiled_ahead(steps, params, seen, labels), nodes))
 
 
 def embed(
     settings: Settings, key: Array, graph: Graph, cells: Cells, progress: Progress = ignore
 ) -> Embedding:
     """Steps 1 to 3 alone."""
-    return as_embedding(*_fit_embedder(settings, key, graph, cells, None, progress))
+    given = pad(graph, cells, settings.rank, is_traced(key, graph, cells))
+    walk = diffusion(given.graph, given.cells.shape[0])
+
+    steps = partial(fit_embedder, settings, key, given, walk, None)
+    embedder, features = _run(steps, settings, progress, key, given, walk)
+    return as_embedding(embedder.with_width(given.width), features)
 
 
-def as_embedding(embedder: Embedder, features: Features) -> Embedding:
-    """The mean over the depths, in the space of the scaled and centred attributes.
+def _run(
+    steps: Callable[[Report], Tree], settings: Settings, progress: Progress, *inputs: object
+) -> Tree:
+    """Compile the `steps` on these `inputs`, and run them."""
 
-    Factors that are zero are left out, unless they are traced and so can't be counted.
-    """
-    rank = len(embedder.s)
-    if not is_traced(embedder):
-        rank = max(1, int(np.count_nonzero(np.asarray(embedder.s))))
-    return _mean_depth(features.depths, embedder.vt, rank)
+    def run(real: bool) -> Tree:
+        return steps(Report(progress if real and not is_traced(inputs) else ignore))
 
-
-def is_known(known: AnyArray) -> AnyArray:
-    """`[nodes]` booleans, from targets as `fit` takes them."""
-    return namespace(known).any(known, axis=1) if known.ndim == 2 else known == known
-
-
-def only(known: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """The same targets, but unknown outside these `nodes`."""
-    fewer = np.full_like(known, 0 if known.ndim == 2 else np.nan)
-    fewer[nodes] = known[nodes]
-    return fewer
-
-
-@quick_jit("rank")
-def _mean_depth(depths: Array, vt: Array, rank: int) -> Embedding:
-    return Embedding(depths[:, :, :rank].mean(axis=0), vt[:rank])
-
-
-def _fit_embedder(
-    settings: Settings,
-    key: Array,
-    graph: Graph,
-    cells: Cells,
-    edge_weights: ArrayLike | None,
-    progress: Progress,
-) -> tuple[Embedder, Features]:
-    progress("Factorising", 0, 1)
-    embedder = _factorise(key, cells, settings.rank, mesh_of(graph))
-    _report(progress, "Factorising", 1, 1, embedder)
-    progress("Wasserstein layers", 0, 1)
-    features, centre = _features(settings, embedder, graph, cells, edge_weights)
-    _report(progress, "Wasserstein layers", 1, 1, features)
-    return embedder._replace(centre=centre), features
-
-
-@quick_jit("rank", "mesh")
-def _factorise(key: Array, cells: Cells, rank: int, mesh: Mesh | None) -> Embedder:
-    # 1. Scale, then centre, with zero in the holes.
-    scaler = ColumnScaler.fit(cells)
-    # 2. Factorise...
-    own = scaler.transform(cells)
-    return Embedder(
-        scaler, *truncated_svd(own, rank, key, iterations=_SVD_ITERATIONS, mesh=mesh)[1:]
-    )
-
-
-def _features(
-    settings: Settings,
-    embedder: Embedder,
-    graph: Graph,
-    cells: Cells,
-    edge_weights: ArrayLike | None,
-) -> tuple[Features, Centre]:
-    # ...and fill along the graph.
-    walk, narrow = diffusion(graph, cells.shape[0], edge_weights), _narrow(settings, cells)
-    own, factors, pattern, filled, centre = _fill(
-        embedder, walk, cells, narrow, settings.fill == "graph"
-    )
-
-    # 3. Wasserstein layers.
-    cost = _cost(embedder.s, settings.cost == "squared", settings.epsilon)
-    if settings.max_iterations == 1:
-        hop = one_step_hop(walk, cost, settings.epsilon)
-    else:
-        options = settings.epsilon, settings.max_iterations, settings.tolerance, False, edge_weights
-        hop = barycenter_hop(graph, (len(filled), len(cost)), cost, *options)
-    depths = tuple(sorted({0, 1, settings.hops, settings.layers * settings.hops}))
-    return Features(walk, own, factors, pattern, at_depths(hop, filled, depths)), centre
-
-
-@quick_jit("narrow", "along_graph")
-def _fill(
-    embedder: Embedder, walk: Diffusion, cells: Cells, narrow: bool, along_graph: bool
-) -> tuple:
-    own, vt = embedder.scaler.transform(cells), embedder.vt
-    pattern = hole_pattern(cells, vt, narrow)
-    factors, *filled = fill_factors(walk, own, vt, pattern, narrow, along_graph, embedder.centre)
-    return own, factors, pattern, *filled
-
-
-@quick_jit("squared", "epsilon", optimize=False)
-def _cost(s: Array, squared: bool, epsilon: float) -> Array:
-    # Two bins are no factor's: the coverage that `fill_factors` adds, and the softmax's reference.
-    return scaled_cost(s, 2, squared, epsilon)
+    # The solver for more than one step reads its cost on the host, which a rehearsal can't.
+    return compiled_ahead(run, *inputs) if settings.max_iterations == 1 else run(True)
 
 
 @quick_jit(optimize=False)
@@ -379,69 +332,20 @@ def _in_units(standard: Array, scale: Standard, known: Array | None = None) -> A
     return predicted if known is None else jnp.where(jnp.isnan(known), predicted, known)
 
 
-def _narrow(settings: Settings, cells: Cells) -> bool:
-    return cells.shape[1] <= settings.rank
-
-
-def _as_known(name: str, known: ArrayLike, nodes: int, like: AnyArray | None = None) -> AnyArray:
-    """As floats, and on the host unless it is traced, so that its labels can be counted."""
-    array = namespace(known).asarray(known, jax.dtypes.canonicalize_dtype(float))
-    if array.ndim not in (1, 2) or len(array) != nodes or 0 in array.shape:
-        raise ValueError(
-            f"{name} must have shape ({nodes}, classes), with one-hot rows, or ({nodes},) for a "
-            f"number; got {array.shape}."
-        )
-    if like is not None and array.shape != like.shape:
-        raise ValueError(f"{name} must have the shape of known, {like.shape}; got {array.shape}.")
-    return array
-
-
-def _room(known: AnyArray, validation: AnyArray | None) -> int:
+def _room(labels: list[AnyArray], rows: int) -> int:
     """A bound on the labelled nodes, rounded up so that similar fits share their programs."""
-    if is_traced(known, validation):
-        return len(known)
-    count = sum(int(is_known(x).sum()) for x in (known, validation) if x is not None)
-    return min(len(known), round_up(max(count, 1), max(128, 2 ** count.bit_length() // 16)))
+    if is_traced(labels):
+        return rows
+    return min(rows, round_size(max(_LEAST_ROOM, sum(int(is_known(x).sum()) for x in labels))))
 
 
 @quick_jit("room", optimize=False)
 def _deal(
-    key: Array, known: Array, validation: Array | None, room: int
+    key: Array, labels: list[Array], nodes: int, room: int
 ) -> tuple[Standard | None, Folds, Array]:
-    scale = Standard.fit(known[:, None]) if known.ndim == 1 else None
-    training = as_targets(known, scale)
-    folds = Folds.deal(
-        key, training, None if validation is None else as_targets(validation, scale), room
-    )
-    return scale, folds, label_spreading.choose_depths(training)
-
-
-def _fit_network(
-    settings: Settings,
-    key: Array,
-    fold: Array | int,
-    inputs: network.Inputs,
-    rows: Array,
-    kept: Targets,
-    many: AnyArray,
-) -> network.Network:
-    return network.fit(
-        key,
-        fold,
-        inputs,
-        rows,
-        kept,
-        many,
-        hidden=settings.hidden,
-        dropout=settings.dropout,
-        learning_rate=settings.learning_rate,
-        weight_decay=min(settings.weight_decay, default=None),
-        epochs=settings.max_epochs,
-    )
-
-
-def _report(progress: Progress, stage: str, done: int, total: int, result: object) -> None:
-    """Tell `progress` once the `result` is there, which it never is in traced code."""
-    if not is_traced(result):
-        jax.block_until_ready(result)
-        progress(stage, done, total)
+    """`labels` are those that train, and then any that validate."""
+    known = labels[0]
+    scale = Standard.fit(known[:, None], ~jnp.isnan(known[:, None])) if known.ndim == 1 else None
+    training, *validation = (as_targets(x, scale) for x in labels)
+    folds = Folds.deal(key, training, next(iter(validation), None), room)
+    return scale, folds, label_spreading.choose_depths(training, nodes)

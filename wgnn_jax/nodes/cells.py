@@ -28,7 +28,7 @@ class Cells(NamedTuple):
         if hasattr(x, "todense"):
             return cls(SparseMatrix.of(cast(Any, x).astype(dtype)), np.zeros(shape[0], bool))
         values = x if isinstance(x, Array) else namespace(x).asarray(x)
-        return cls(jax.device_put(values.astype(dtype, copy=False)), None)
+        return cls(values.astype(dtype, copy=False), None)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,6 +1,5 @@
 """What the base models for many labels also see: each node set apart from its neighbours."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -11,6 +10,7 @@ from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.nodes.features import Features, dense
 from wgnn_jax.nodes.neighbours import TwoHops, from_others, log_degree, nearby_means
+from wgnn_jax.nodes.padding import is_real
 from wgnn_jax.nodes.targets import Standard, Targets
 
 # A wide table's columns are stood for by this many factors.
@@ -21,6 +21,8 @@ _KNEE = 8.0
 _LEAST_DEVIATION = 0.02
 # The first columns are also given as ranks, by this many quantiles of this many nodes.
 RANKED_COLUMNS, QUANTILES, _SAMPLED_NODES = 32, 16, 2048
+# A factor mixes many columns, so it has few bends for its ranks to show.
+_RANKED_FACTORS = 8
 
 
 class Context(NamedTuple):
@@ -38,7 +40,7 @@ class ContextScale(NamedTuple):
     quantiles: Array  # [QUANTILES + 1, ranked columns]
 
 
-@quick_jit("narrow")
+@quick_jit("narrow", optimize=False)
 def context_of(
     features: Features, mean: Array, narrow: bool, scale: ContextScale | None
 ) -> tuple[Context, ContextScale]:
@@ -50,10 +52,11 @@ def context_of(
     degree = log_degree(walk)
     around = from_others(walk, degree) / jnp.maximum(1 - walk.itself, 0.5)
     columns = jnp.hstack([degree, around, own, *nearby_means(walk, own, seen)])
-    ranked = own[:, :RANKED_COLUMNS]
     if scale is None:
-        sample = jnp.where(seen[:, :RANKED_COLUMNS] > 0, ranked, jnp.inf)
-        scale = ContextScale(Standard.fit(columns), _quantiles(sample))
+        count = RANKED_COLUMNS if narrow else _RANKED_FACTORS
+        quantiles = _quantiles(own[:, :count], seen[:, :count], features.nodes)
+        scale = ContextScale(Standard.fit(columns, is_real(len(own), features.nodes)), quantiles)
+    ranked = own[:, : scale.quantiles.shape[1]]
     standard = jnp.clip(scale.standard(columns, _LEAST_DEVIATION), -8, 8)
     parts = jnp.split(standard, [2, 2 + own.shape[1]], axis=1)
     return Context(
@@ -77,9 +80,11 @@ def _straightened(scaled: Array) -> Array:
     return _KNEE * jnp.arcsinh(jnp.sinh(scaled) / _KNEE)
 
 
-def _quantiles(x: Array) -> Array:
-    """Of evenly spaced rows. Holes are infinite, and a column of them gets zeros."""
-    x = jax.lax.sort(x[:: -(-len(x) // _SAMPLED_NODES)], dimension=0, is_stable=False)
+def _quantiles(x: Array, seen: Array, nodes: int) -> Array:
+    """Of the `seen` cells in evenly spaced rows. A column that has none gets zeros."""
+    rows = jnp.arange(min(len(x), _SAMPLED_NODES)) * -(-nodes // _SAMPLED_NODES)
+    x = jnp.where((rows < nodes)[:, None] & (seen[rows] > 0), x[rows], jnp.inf)
+    x = jax.lax.sort(x, dimension=0, is_stable=False)
     last = jnp.maximum(jnp.sum(x < jnp.inf, axis=0) - 1, 0)
     places = jnp.arange(QUANTILES + 1)[:, None] * last[None] // QUANTILES
     return jnp.nan_to_num(jnp.take_along_axis(x, places, axis=0), posinf=0)
@@ -88,6 +93,8 @@ def _quantiles(x: Array) -> Array:
 def _ranks(x: Array, quantiles: Array) -> Array:
     """Linear between the quantiles. Where those are tied it rises just after them."""
     widths = jnp.maximum(jnp.diff(quantiles, axis=0), 1e-2)
-    # An explicit sum fuses into one loop, and stores no term.
-    terms = (jnp.clip((x - quantiles[i, None]) / widths[i, None], 0, 1) for i in range(QUANTILES))
-    return reduce(jnp.add, terms) / QUANTILES
+
+    def add(i: Array, total: Array) -> Array:
+        return total + jnp.clip((x - quantiles[i][None]) / widths[i][None], 0, 1) / QUANTILES
+
+    return jax.lax.fori_loop(0, QUANTILES, add, jnp.zeros_like(x))

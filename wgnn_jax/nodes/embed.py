@@ -11,7 +11,7 @@ from wgnn_jax.arrays import is_traced
 from wgnn_jax.embedding.pullback import Embedding
 from wgnn_jax.graph.construct import GraphLike, placed
 from wgnn_jax.learning.progress import Progress, ignore
-from wgnn_jax.learning.settings import choose_preset, seed_of
+from wgnn_jax.learning.settings import choose_preset, key_of, seed_of
 from wgnn_jax.nodes import auto, paper
 from wgnn_jax.nodes.attributes import Matrix, Schema, read_nodes
 from wgnn_jax.nodes.cells import Cells
@@ -89,4 +89,4 @@ def _key_of(random_state: int | Array | None) -> Array:
     if isinstance(random_state, Array):
         is_seed = random_state.ndim == 0 and jnp.issubdtype(random_state.dtype, jnp.integer)
         return jax.random.key(random_state) if is_seed else random_state
-    return jax.random.key(seed_of(random_state))
+    return key_of(seed_of(random_state))

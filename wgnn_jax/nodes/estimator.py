@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
@@ -16,11 +15,13 @@ from wgnn_jax.graph.construct import GraphLike
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.graph.segments import Graph
 from wgnn_jax.learning.progress import Progress
+from wgnn_jax.learning.settings import key_of
 from wgnn_jax.memory import check_memory
 from wgnn_jax.nodes import auto, influence, likeness
 from wgnn_jax.nodes.attributes import Attributes, Matrix, Schema, read_nodes
 from wgnn_jax.nodes.evaluation import Findings, Sample, stand_ins
 from wgnn_jax.nodes.fitted_graph import FittedGraph
+from wgnn_jax.nodes.known import only
 
 # The arguments that are not settings of a preset.
 _OWN = "preset", "random_state", "estimate", "explain", "class_weight"
@@ -110,11 +111,11 @@ class NodeEstimator(BaseEstimator):
         """`known` has all the targets, as `auto.fit` takes them."""
         settings = auto.choose_settings(self._given_settings())
         check_room(job.attributes, known[0].size, settings.rank)
-        schema, training = Schema.of(job.attributes), auto.only(known, job.training)
-        validation = None if job.validation is None else auto.only(known, job.validation)
+        schema, training = Schema.of(job.attributes), only(known, job.training)
+        validation = None if job.validation is None else only(known, job.validation)
         fitted = auto.fit_folds(
             settings,
-            jax.random.key(job.seed),
+            key_of(job.seed),
             job.graph,
             schema.cells(job.attributes),
             training,

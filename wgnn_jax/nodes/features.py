@@ -5,11 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from wgnn_jax.arrays import nonzero
+from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.embedding.depths import unit_rows
-from wgnn_jax.graph.means import Diffusion, propagate
+from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
 from wgnn_jax.nodes.cells import Cells
+from wgnn_jax.nodes.padding import is_real
 
 # The holes of a wide table are described by their projections on this many factors.
 _PATTERN_FACTORS = 16
@@ -21,6 +22,7 @@ class Features(NamedTuple):
     factors: Array  # [nodes, k]: those attributes, projected on the SVD's factors
     pattern: Array  # [nodes, any]: each node's share of holes, then where they are
     depths: Array  # [depths, nodes, k + 1]: the Wasserstein layers' outputs
+    nodes: int  # The rows after these are padding. Inside a program it is traced.
 
 
 class Centre(NamedTuple):
@@ -30,14 +32,14 @@ class Centre(NamedTuple):
     mean: Array  # [k + 1]
 
 
-def hole_pattern(cells: Cells, vt: Array, narrow: bool) -> Array:
+def hole_pattern(cells: Cells, vt: Array, width: int, narrow: bool) -> Array:
     """Each node's share of holes, and then where they are, which can be evidence of its class.
 
     That is a 0/1 column for each attribute of a `narrow` table, and otherwise their projections.
+    The columns after the first `width` are padding.
     """
-    width = cells.shape[1]
-    places = jnp.eye(width, dtype=vt.dtype) if narrow else vt[:_PATTERN_FACTORS].T
-    pattern = cells.holes_times(jnp.hstack([jnp.ones((width, 1), vt.dtype), places]))
+    places = jnp.eye(cells.shape[1], dtype=vt.dtype) if narrow else vt[:_PATTERN_FACTORS].T
+    pattern = cells.holes_times(jnp.hstack([is_real(len(places), width).astype(vt.dtype), places]))
     return jnp.hstack([pattern[:, :1] / width, pattern[:, 1:]])
 
 
@@ -46,26 +48,24 @@ def dense(own: Array | SparseMatrix) -> Array:
     return own @ jnp.eye(own.shape[1], dtype=own.dtype) if isinstance(own, SparseMatrix) else own
 
 
-def fill_factors(
-    walk: Diffusion,
-    own: Array | SparseMatrix,
-    vt: Array,
-    pattern: Array,
-    narrow: bool,
-    along_graph: bool,
-    centre: Centre | None,
-) -> tuple[Array, Array, Centre]:
-    """Each node's own factors; the filled ones, from which the barycenters start; their centre.
+def project(
+    walk: Diffusion, own: Array | SparseMatrix, vt: Array, pattern: Array, narrow: bool
+) -> tuple[Array, Array, Array]:
+    """Each node's own factors; and what `propagate` takes to fill the holes along the graph.
 
     A narrow table is filled cell by cell. A wide one is filled after projection, each node by its
-    share of holes, which costs the same whatever the width. The filled factors get one more column,
-    the coverage: each node's observed share, filled in the same way. It tells a node near much
-    evidence from one near little. A `centre` of None is fitted.
+    share of holes, which costs the same whatever the width. Both get one more column, the coverage:
+    each node's observed share, which once filled says how much evidence is near.
     """
     factors, share = multiply(own, vt.T), pattern[:, :1]
     known, missing = (dense(own), jnp.roll(pattern, -1, axis=1)) if narrow else (factors, share)
-    known = jnp.concatenate([known, 1 - share], axis=1) / walk.root
-    filled = propagate(walk.means, known, missing) if along_graph else known
+    return factors, jnp.concatenate([known, 1 - share], axis=1) / walk.root, missing
+
+
+def centred(
+    walk: Diffusion, filled: Array, vt: Array, nodes: int, narrow: bool, centre: Centre | None
+) -> tuple[Array, Centre]:
+    """The `filled` factors as the barycenters start from them. A `centre` of None is fitted."""
     coverage = filled[:, -1:]
     filled = multiply(filled[:, :-1], vt.T) if narrow else filled[:, :-1]
     if centre is None:  # The coverage gets half the length of a typical row.
@@ -75,5 +75,7 @@ def fill_factors(
     else:
         weight = centre.coverage_weight
     start = unit_rows(jnp.concatenate([filled, weight * coverage], axis=1)) / walk.root
-    centre = centre or Centre(weight, jnp.sum(start * walk.root**2, 0) / jnp.sum(walk.root**2))
-    return factors, start - centre.mean[None], centre
+    real = is_real(len(start), nodes)
+    volumes = jnp.where(real, walk.root**2, 0)
+    centre = centre or Centre(weight, matmul(volumes[:, 0], start) / volumes.sum())
+    return jnp.where(real, start - centre.mean[None], 0), centre

@@ -21,7 +21,9 @@ from wgnn_jax.learning.training import curve_of
 from wgnn_jax.nodes import auto, likeness, metrics
 from wgnn_jax.nodes.attributes import Attributes, Schema
 from wgnn_jax.nodes.base_models import Seen
+from wgnn_jax.nodes.embedder import as_embedding
 from wgnn_jax.nodes.evaluation import Findings
+from wgnn_jax.nodes.known import is_known, only
 
 # The most nodes of a fold that are predicted again, and the most columns that are shuffled.
 _MOST_HELD, _MOST_COLUMNS = 2000, 20
@@ -46,8 +48,8 @@ class FittedGraph:
     known: np.ndarray  # as `auto.fit` takes it
 
     def findings(self) -> Findings:
-        params, seen, folds, without_fold, held_out, curves = self.fitted
-        predictions = np.array(auto.predict_from(params, seen, self.known))
+        params, seen, folds, without_fold, predicted, held_out, curves = self.fitted
+        predictions = np.array(predicted)
         rows, fold, held_out = jax.device_get((folds.rows, folds.fold, held_out))
         held, out_of_fold = (
             np.isin(fold, range(len(without_fold))),
@@ -58,7 +60,7 @@ class FittedGraph:
         weights = {name: np.asarray(blend.weights).tolist() for name, blend in blends.items()}
         first, second = map(curve_of, curves)
         curve = np.vstack([first, second + np.array([first[-1, 0], 0])])
-        embedding = auto.as_embedding(params.embedder, seen.features)
+        embedding = as_embedding(params.embedder, seen.features)
         return Findings(predictions, out_of_fold, embedding, {"weights": weights}, curve)
 
     def deprive(self, lacking: int) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +103,7 @@ class FittedGraph:
         """Enough to judge by. They are in the order of `Fitted.without_fold`."""
         rows, fold = jax.device_get((self.fitted.folds.rows, self.fitted.folds.fold))
         parts = (rows[fold == i] for i in range(len(self.fitted.without_fold)))
-        training = np.flatnonzero(auto.is_known(self.known))
+        training = np.flatnonzero(is_known(self.known))
         folds = [Fold(np.setdiff1d(training, p), p[:_MOST_HELD]) for p in parts if p.size]
         return enough_folds(folds)
 
@@ -118,7 +120,7 @@ class FittedGraph:
         for params, (kept, held), view in zip(
             self.fitted.without_fold, self._folds, seen, strict=False
         ):
-            known = auto.only(self.known, kept if labelled else kept[:0])
+            known = only(self.known, kept if labelled else kept[:0])
             parts.append(np.asarray(auto.predict_from(params, view, known))[held])
         return np.concatenate(parts)
 
@@ -127,7 +129,7 @@ class FittedGraph:
         columns = self.schema.places()
         if len(columns) <= _MOST_COLUMNS:
             return columns
-        rows = np.flatnonzero(auto.is_known(self.known))
+        rows = np.flatnonzero(is_known(self.known))
         targets = self.known[rows].reshape(len(rows), -1)
         strength = self.attributes.correlations(rows, targets - targets.mean(axis=0))
         names = sorted(columns, key=lambda name: -strength[columns[name]].max())

@@ -10,6 +10,7 @@ from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.nodes import auto
 from wgnn_jax.nodes.base_models import Seen
+from wgnn_jax.nodes.known import is_known, only
 from wgnn_jax.nodes.neighbours import to_others
 
 # Labels are tried if they are within this many hops, the closest first: this many for each wanted.
@@ -25,10 +26,10 @@ def influences(
     hidden throughout.
     """
     for node in nodes.tolist():
-        labelled = np.setdiff1d(np.flatnonzero(auto.is_known(known)), node)
+        labelled = np.setdiff1d(np.flatnonzero(is_known(known)), node)
 
         def without(hidden: int, node: int = node, labelled: np.ndarray = labelled) -> np.ndarray:
-            shown = auto.only(known, labelled[labelled != hidden])
+            shown = only(known, labelled[labelled != hidden])
             return np.atleast_1d(np.asarray(auto.predict_from(params, seen, shown))[node])
 
         closeness = np.asarray(_closeness(seen.features.walk, node))[labelled]

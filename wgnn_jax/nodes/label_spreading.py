@@ -16,8 +16,8 @@ _DENSE_COUNT, _DENSE_SHARE = 1000, 0.04
 SCORES = len(FAR) - 1
 
 
-def choose_depths(training: Targets) -> Array:
-    dense = training.shown.sum() >= max(_DENSE_COUNT, _DENSE_SHARE * len(training.shown))
+def choose_depths(training: Targets, nodes: int) -> Array:
+    dense = training.shown.sum() >= jnp.maximum(_DENSE_COUNT, _DENSE_SHARE * nodes)
     return jnp.where(dense, jnp.array(_NEAR, jnp.int32), jnp.array(FAR, jnp.int32))
 
 

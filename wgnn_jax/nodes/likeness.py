@@ -8,6 +8,7 @@ from scipy.special import softmax
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.nodes.neighbours import from_others
+from wgnn_jax.nodes.padding import resized
 
 # What a node lacks. The last is the sum of the two before it.
 NOTHING, EDGES, ATTRIBUTES, BOTH = range(4)
@@ -23,7 +24,9 @@ def surroundings(walk: Diffusion, holes: np.ndarray, labelled: np.ndarray) -> np
     That is the log of its neighbourhood's size, its share of `holes`, the share of its neighbours
     that are `labelled`, and whether any is.
     """
-    size, near = np.asarray(_counted(walk, labelled)).astype(float).T
+    size, near = np.asarray(_counted(walk, resized(labelled, len(walk.root))), float)[
+        : len(holes)
+    ].T
     return np.stack([np.log(size.round()), holes, near, near * size > 0.01], axis=1)
 
 

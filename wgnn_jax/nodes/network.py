@@ -1,6 +1,8 @@
 """The base model that is a neural network: an MLP on all that is known around a node."""
 
-from typing import NamedTuple
+import itertools
+from functools import reduce
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ import optax
 from flax.typing import VariableDict
 from jax import Array
 
-from wgnn_jax.arrays import nonzero
+from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.learning.networks import apply_mlp, init_mlp
 from wgnn_jax.learning.training import train
@@ -16,10 +18,13 @@ from wgnn_jax.nodes.context import QUANTILES, RANKED_COLUMNS, Context
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.targets import Targets
 
+if TYPE_CHECKING:
+    from wgnn_jax.nodes.auto import Settings
+
 _BATCH = 256
 # However few or many the labels, an epoch takes a number of minibatches in this range.
 _FEWEST_STEPS, _MOST_STEPS = 20, 100
-_NODES_AT_ONCE = 2**13
+_NODES_AT_ONCE = 2**11
 # This share of the examples is shown no target nearby, so that it learns to do without them.
 _UNAIDED = 0.1
 # The ramps that the degree is cut into, and each mean over the neighbours.
@@ -39,10 +44,11 @@ class Inputs(NamedTuple):
     context: Context | None
     nearby_targets: Array | None
 
-    def at(self, rows: Array, network: Network, aided: Array | float = 1.0) -> Array:
+    def at(self, rows: Array, network: Network, aided: Array | float = 1.0) -> list[Array]:
+        """The network's input in blocks of columns. `aided` multiplies the nearby targets."""
         features, context = self.features, self.context
         parts = [features.factors[rows] / network.factor_size, features.pattern[rows]]
-        parts += list(features.depths[:, rows])
+        parts += [features.depths[i, rows] for i in range(len(features.depths))]
         if context is not None and self.nearby_targets is not None:
             degree, own, nearby, ranks = (x[rows] for x in context[:4])
             targets = aided * self.nearby_targets[rows] / jnp.asarray(network.target_size)[None]
@@ -52,10 +58,26 @@ class Inputs(NamedTuple):
                 columns.append(_ramps(nearby / 5 + 0.5, _NEARBY_RAMPS))
             # However many they are, they don't drown the rest.
             parts += [min(0.5, 2 / own.shape[1] ** 0.5) * x for x in columns]
-        return jnp.concatenate(parts, axis=1)
+        return parts
 
 
-@quick_jit("hidden", "dropout", "learning_rate", "weight_decay", "epochs")
+class Blocks(NamedTuple):
+    """Blocks of columns that multiply as one matrix does. Under `vmap`, those that don't differ
+    between its items are multiplied only once.
+    """
+
+    blocks: list[Array]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.blocks[0]), sum(block.shape[1] for block in self.blocks)
+
+    def __matmul__(self, matrix: Array) -> Array:
+        starts = list(itertools.accumulate(block.shape[1] for block in self.blocks[:-1]))
+        return reduce(jnp.add, map(matmul, self.blocks, jnp.split(matrix, starts)))
+
+
+@quick_jit("settings")
 def fit(
     key: Array,
     fold: Array | int,
@@ -63,53 +85,54 @@ def fit(
     rows: Array,
     targets: Targets,
     wanted: Array,
-    *,
-    hidden: tuple[int, ...],
-    dropout: float,
-    learning_rate: float,
-    weight_decay: float | None,
-    epochs: int,
+    settings: "Settings",
 ) -> Network:
     """Minibatch Adam on a cosine schedule, on the `targets` of `rows`; no step unless `wanted`."""
     assert inputs.nearby_targets is not None
-    init_key, training_key = jax.random.split(jax.random.fold_in(key, fold))
+    key, nodes = jax.random.fold_in(key, fold), inputs.features.nodes
     count, usable = targets.shown.sum(), jnp.flatnonzero(targets.shown, size=len(rows))
-    steps = epochs * jnp.clip(count // _BATCH, _FEWEST_STEPS, _MOST_STEPS)
+    steps = settings.max_epochs * jnp.clip(count // _BATCH, _FEWEST_STEPS, _MOST_STEPS)
     sizes = Network(
         {},
-        jnp.sqrt(jnp.mean(jnp.sum(inputs.features.factors**2, axis=1))) + 1e-12,
-        jnp.sqrt(jnp.mean(inputs.nearby_targets**2, axis=0)) + 0.01,
+        jnp.sqrt(jnp.sum(inputs.features.factors**2) / nodes) + 1e-12,
+        jnp.sqrt(jnp.sum(inputs.nearby_targets**2, axis=0) / nodes) + 0.01,
     )
 
     def loss(weights: VariableDict, key: Array) -> Array:
-        batch_key, dropout_key = jax.random.split(key)
-        draws = jax.random.uniform(batch_key, (_BATCH,), count.dtype)
+        draws = jax.random.uniform(key, (_BATCH,), count.dtype)
         batch = usable[jnp.minimum(draws * count, count - 1).astype(jnp.int32)]
         aided = (jnp.arange(_BATCH) >= round(_UNAIDED * _BATCH))[:, None].astype(count.dtype)
-        outputs = apply_mlp(weights, inputs.at(rows[batch], sizes, aided), dropout, dropout_key)
-        return targets.at(batch).loss(outputs) / _BATCH
+        x = jnp.hstack(inputs.at(rows[batch], sizes, aided))
+        # Flax derives a key of its own for each use, so one key serves the draws and the dropout.
+        return targets.at(batch).losses(apply_mlp(weights, x, settings.dropout, key)).mean()
 
-    cosine = optax.cosine_decay_schedule(learning_rate, 1)
+    cosine = optax.cosine_decay_schedule(settings.learning_rate, 1)
     optimizer = optax.chain(
-        optax.add_decayed_weights(
-            _DECAY / nonzero(count) if weight_decay is None else weight_decay
-        ),
+        optax.add_decayed_weights((*settings.weight_decay, _DECAY / nonzero(count))[0]),
         optax.adam(lambda step: cosine(step.astype(steps.dtype) / steps)),
     )
-    weights = init_mlp(init_key, inputs.at(rows[:1], sizes), hidden, targets.values.shape[1])
+    weights = init_mlp(
+        key, jnp.hstack(inputs.at(rows[:1], sizes)), settings.hidden, targets.values.shape[1]
+    )
     taken = jnp.where(wanted, steps, 0).astype(jnp.int32)
-    trained = train(loss, weights, optimizer, training_key, taken, every=50)
+    trained = train(loss, weights, optimizer, key, taken, every=50)
     return sizes._replace(weights=trained.params)
 
 
 @quick_jit()
 def scores(network: Network, inputs: Inputs) -> Array:
-    """`[1, nodes, outputs]`: logits, or numbers."""
+    """`[2, 1, nodes, outputs]`: logits or numbers, with the nearby targets and without."""
     nodes = len(inputs.features.factors)
     batches = -(-nodes // _NODES_AT_ONCE)
     rows = jnp.minimum(jnp.arange(batches * -(-nodes // batches)), nodes - 1).reshape(batches, -1)
-    outputs = jax.lax.map(lambda rows: apply_mlp(network.weights, inputs.at(rows, network)), rows)
-    return outputs.reshape(1, rows.size, -1)[:, :nodes]
+
+    def score(rows: Array) -> Array:
+        def given(aided: Array) -> Array:
+            return apply_mlp(network.weights, Blocks(inputs.at(rows, network, aided)))
+
+        return jax.vmap(given)(jnp.array([1, 0], network.factor_size.dtype))
+
+    return jax.lax.map(score, rows).swapaxes(0, 1).reshape(2, 1, rows.size, -1)[:, :, :nodes]
 
 
 def _ramps(x: Array, count: int) -> Array:

@@ -16,6 +16,7 @@ from wgnn_jax.nodes.attributes import Matrix, Missingness, Schema, read_nodes
 from wgnn_jax.nodes.estimator import Job, NodeEstimator
 from wgnn_jax.nodes.fitted_graph import Importances
 from wgnn_jax.nodes.intervals import Intervals
+from wgnn_jax.nodes.known import only
 from wgnn_jax.nodes.labels import align_labels, read_numbers, split_targets
 
 
@@ -114,7 +115,7 @@ class WGNNRegressor(NodeEstimator):
         findings, own = self._fit_default(job, standard)
 
         around, sample = self._keep(job, findings, own)
-        self.unit_, trained = unit, auto.only(numbers, training)
+        self.unit_, trained = unit, only(numbers, training)
         self.predictions_ = self._in_units(findings.predictions, trained)
         self.out_of_fold_ = unit.origin + unit.size * findings.out_of_fold.astype(float)
         self.scores_ = self.intervals_ = self.expected_errors_ = None

@@ -9,7 +9,6 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jax.scipy.sparse.linalg import cg
 
 from wgnn_jax.arrays import matmul, nonzero
-from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.targets import Targets
@@ -51,7 +50,6 @@ def fit_on_features(features: Features, rows: Array, targets: Targets) -> tuple[
     return on_depths, fit(features.pattern[rows], targets, (3 * _PENALTIES[-1],))
 
 
-@quick_jit()
 def scores(on_depths: Linear, on_pattern: Linear, features: Features) -> Array:
     """`[models, nodes, outputs]`, from the regressions of `fit_on_features`."""
     by_depth = jax.vmap(Linear.__call__)(on_depths, features.depths)
@@ -59,12 +57,18 @@ def scores(on_depths: Linear, on_pattern: Linear, features: Features) -> Array:
     return jnp.concatenate([*by_penalty, on_pattern(features.pattern)[None]])
 
 
-def fit_on_attributes(own: Array | SparseMatrix, targets: Targets) -> Linear:
-    """On every one of a node's own attributes, for what the factors leave out."""
+def fit_on_attributes(features: Features, rows: Array, kept: Targets, targets: Targets) -> Linear:
+    """On every one of a node's own attributes, for what the factors leave out.
+
+    `kept` are the `targets` at the `rows`.
+    """
+    own = features.own
     base, copies = targets.mean(), len(_OWN_PENALTIES)
     entries = own.values if isinstance(own, SparseMatrix) else own
     penalties = jnp.asarray(_OWN_PENALTIES, base.dtype).repeat(len(base))[None]
-    penalties = penalties * jnp.sum(entries**2) / own.shape[0] + 1e-6
+    penalties = penalties * jnp.sum(entries**2) / features.nodes + 1e-6
+    if not isinstance(own, SparseMatrix):
+        own, targets = own[rows], kept
 
     def normal(weights: Array) -> Array:
         return multiply(own.T, targets.shown * multiply(own, weights)) + penalties * weights

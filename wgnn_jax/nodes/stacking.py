@@ -15,8 +15,8 @@ from jax import Array
 from wgnn_jax.arrays import AnyArray, Tree, is_traced, padded
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.nodes import base_models, label_spreading
-from wgnn_jax.nodes.base_models import Seen
-from wgnn_jax.nodes.blend import Blend, fit_blend
+from wgnn_jax.nodes.base_models import Scores, Seen
+from wgnn_jax.nodes.blend import Blend, fit_blends
 from wgnn_jax.nodes.targets import Folds, Targets
 
 # How hard each blend's weights are pulled towards each other. The first has more, and more alike.
@@ -25,7 +25,9 @@ _SMOOTHING_EVENNESS = 0.03
 # The weights are few, so more held-out targets than this would only cost time.
 _MOST_HELD = 4096
 # Up to this many nodes × outputs, each fold's scores are kept. Beyond it they are computed twice.
-_REMEMBERED_CELLS = 2**20
+_REMEMBERED_CELLS = 2**21
+# Beyond this many nodes, two folds are enough to weigh the smoothings for graphs with no label.
+_FEW_NODES, _ENOUGH_FOLDS = 10_000, 2
 
 
 class Blends(NamedTuple):
@@ -47,8 +49,9 @@ class Member(NamedTuple):
 
 class Stacked(NamedTuple):
     stacks: list[Stack]  # one for each member
+    predictions: Array  # [nodes, outputs]: the final member's
     held_out: Array  # [room, outputs]: for each row, the prediction of the member that held it out
-    curves: tuple[Array, Array]  # of the final member's two blends
+    curves: tuple[Array, Array]  # of the two blends
 
 
 def each(function: Callable[..., Tree], traced: bool, *columns: Sequence) -> list[Tree]:
@@ -68,128 +71,149 @@ def fit_stack(
     If the caller `validated`, only the validation labels weigh. Otherwise the folds do, and each
     fold's own blends are weighed on the others.
     """
-    traced, (*others, final) = is_traced(seen, folds), members
-    judging = [final] if validated else others
-    roomy = len(seen.features.factors) * len(final.models.prior) <= _REMEMBERED_CELLS
+    traced, (*others, final), nodes = is_traced(seen, folds), members, seen.features.nodes
+    judges = [final] if validated else others
+    remember = validated or nodes * len(final.models.prior) <= _REMEMBERED_CELLS
+    # Each of these folds is left out of one of the blends.
+    apart = [member.fold for member in ([final] if validated else members)]
 
-    def fit_blends(judging: list[Member], labelled: bool, apart: list[Member]) -> tuple:
-        """Blends for each of `apart`, weighed on what the `judging` members held out."""
-        ids = [member.fold for member in judging]
+    def score(member: Member) -> tuple[Targets, Scores]:
+        targets = base_models.hold_out(folds, member.fold, seen.features)[1]
+        return targets, base_models.scores(member.models, seen, targets)
 
-        def weigh(scores: list[Array], usable: AnyArray, evenness: float) -> tuple:
-            def without(fold: Array) -> tuple[Blend, Array]:
-                return fit_blend(*_judged(scores, usable, folds, ids, fold, validated), evenness)
+    def judge(member: Member) -> tuple:
+        scored = score(member)
+        return *_at_judged(scored[1], folds, many), scored if remember else None
 
-            return tuple(zip(*each(without, traced, [m.fold for m in apart]), strict=True))
+    def weigh(
+        scores: list[Array], usable: AnyArray, count: int, evenness: float
+    ) -> tuple[list[Blend], Array]:
+        """For each member, a blend of `count` things, from the first judges' `scores` of them."""
+        # Repeats fill a shorter list, so that every call shares one program.
+        held = [(judges[i % len(scores)].fold, scores[i % len(scores)]) for i in range(len(judges))]
+        blends, curve = _weigh(held, usable, folds, apart, validated, evenness)
+        return [_pick(blends, i % len(apart), count) for i in range(len(members))], curve
 
-        def first(member: Member) -> tuple[Array, Array, list[Array] | None]:
-            scores = base_models.scores(member.models, seen, shown(member, labelled))
-            return *_at_judged(
-                scores, folds, many, labelled
-            ), scores if roomy or validated else None
+    def smooth(aided: bool, member: Member, blend: Blend, scored: tuple | None) -> tuple:
+        targets, scores = scored or score(member)
+        return _smoothings_at(_spread((blend, blend), seen, scores, targets, aided), folds, models)
 
-        at_rows, usable, scores = zip(*each(first, traced, judging), strict=True)
-        of_models, curves = weigh(list(at_rows), usable[0], _MODEL_EVENNESS)
-        own = (of_models * len(judging))[: len(judging)]
-        smoothings = each(partial(smoothed, labelled), traced, judging, own, scores)
-        # The smoothings are padded to the number of models, so that both fits share a program.
-        padding = np.arange(len(usable[0])) < len(seen.depths)
-        longer, more = weigh(smoothings, padding, _SMOOTHING_EVENNESS)
-        of_smoothings = [_unpadded(blend, len(seen.depths)) for blend in longer]
-        return list(map(Blends, of_models, of_smoothings)), smoothings, (curves[-1], more[-1])
+    # Blend the base models, for graphs with labels and for those without.
+    at_rows, (usable, *_), scored = zip(*each(judge, traced, judges), strict=True)
+    models, depths = len(usable[0]), len(seen.depths)
+    (of_models, first_curve), (unaided_models, _) = (
+        weigh([x[case] for x in at_rows], usable[case], models, _MODEL_EVENNESS) for case in (0, 1)
+    )
 
-    def shown(member: Member, labelled: bool) -> Targets:
-        return base_models.hold_out(folds, member.fold, seen.features, labelled)[1]
+    # Smooth each member's predictions.
+    targets, scores = scored[0] if validated else score(final)
+    sums = _spread((of_models[-1], of_models[-1]), seen, scores, targets, True)
+    remembered = [None] * len(others) if validated else scored
+    smoothed = each(partial(smooth, True), traced, others, of_models[:-1], remembered)
+    smoothed.append(_smoothings_at(sums, folds, models))
+    some = slice(len(judges) if nodes <= _FEW_NODES else min(len(judges), _ENOUGH_FOLDS))
+    unaided = each(partial(smooth, False), traced, judges[some], unaided_models[some], scored[some])
 
-    def smoothed(labelled: bool, member: Member, blend: Blend, scores: list | None = None) -> Array:
-        targets = shown(member, labelled)
-        scores = scores or base_models.scores(member.models, seen, targets)
-        return _smoothings_at(_spread((blend, blend), seen, scores, targets), folds)
+    # Blend the smoothings.
+    (of_smoothings, second_curve), (unaided_smoothings, _) = (
+        weigh([x[1] for x in judged], np.arange(models) < depths, depths, _SMOOTHING_EVENNESS)
+        for judged in (smoothed[-1:] if validated else smoothed[:-1], unaided)
+    )
 
-    blends, smoothings, curves = fit_blends(judging, True, [final] if validated else members)
-    if validated:
-        blends *= len(members)
-        of_models = [blends[0].of_models] * len(others)
-        smoothings = each(partial(smoothed, True), traced, others, of_models) + smoothings
-    # On a large graph, two folds are enough for the rarer case.
-    unaided = fit_blends(judging if roomy else judging[:2], False, [final])[0][0]
-    ids = [member.fold for member in members[: len(smoothings)]]
-    held_out = _held_out(blends[: len(ids)], smoothings, ids, folds)
-    return Stacked([Stack(aided, unaided) for aided in blends], held_out, curves)
+    with_labels = map(Blends, of_models, of_smoothings)
+    stacks = list(map(Stack, with_labels, map(Blends, unaided_models, unaided_smoothings)))
+    predictions = _finish((of_smoothings[-1], unaided_smoothings[-1]), sums, targets)
+    held_out = _held_out([m.fold for m in members], of_smoothings, [x[0] for x in smoothed], folds)
+    return Stacked(stacks, predictions, held_out, (first_curve, second_curve))
 
 
-def predict(stack: Stack, seen: Seen, scores: list[Array], targets: Targets) -> Array:
+def predict(stack: Stack, seen: Seen, scores: Scores, targets: Targets) -> Array:
     """`[nodes, outputs]`, from the base models' `scores`."""
     of_models, of_smoothings = zip(*stack, strict=True)
-    return _finish(of_smoothings, _spread(of_models, seen, scores, targets), targets)
+    return _finish(of_smoothings, _spread(of_models, seen, scores, targets, True), targets)
 
 
 def _spread(
-    of_models: tuple[Blend, ...], seen: Seen, scores: list[Array], targets: Targets
+    of_models: tuple[Blend, ...], seen: Seen, scores: Scores, targets: Targets, aided: bool
 ) -> Array:
-    everywhere = _known_or_predicted(of_models, scores, targets)
+    everywhere = _known_or_predicted(of_models, scores, targets, aided)
     return label_spreading.spread(seen.features.walk, everywhere, seen.depths)
 
 
-def _predictions(blends: tuple[Blend, ...], scores: Array, targets: Targets) -> Array:
-    """By the first of two `blends`; or by the second, if no target is known."""
-    blend = jax.tree.map(lambda a, b: jnp.where(targets.shown.any(), a, b), *blends)
-    return targets.predictions(blend(scores))
+def _either(blends: tuple[Blend, ...], targets: Targets) -> Blend:
+    """The first of two `blends`; or the second, if no target is known."""
+    return jax.tree.map(lambda a, b: jnp.where(targets.shown.any(), a, b), *blends)
 
 
-@quick_jit()
+@quick_jit(optimize=False)
 def _known_or_predicted(
-    blends: tuple[Blend, ...], scores: list[Array], targets: Targets
+    blends: tuple[Blend, ...], scores: Scores, targets: Targets, aided: Array | bool
 ) -> Targets:
-    predicted = _predictions(blends, jnp.concatenate(scores), targets)
-    values = jnp.where(targets.shown > 0, targets.values, predicted)
+    """Unless it is `aided`, as if no target were known."""
+    predicted = targets.predictions(_either(blends, targets)(*scores.parts(aided)))
+    values = jnp.where(aided & (targets.shown > 0), targets.values, predicted)
     return Targets(values, jnp.ones_like(targets.shown), targets.numerical)
 
 
 @quick_jit(optimize=False)
 def _finish(blends: tuple[Blend, ...], sums: Array, targets: Targets) -> Array:
-    return _predictions(blends, label_spreading.smoothings(sums, targets.numerical), targets)
+    smoothings = label_spreading.smoothings(sums, targets.numerical)
+    return targets.predictions(_either(blends, targets)(smoothings))
 
 
 @quick_jit(optimize=False)
-def _at_judged(
-    scores: list[Array], folds: Folds, many: Array, labelled: bool
-) -> tuple[Array, Array]:
-    """The scores of the rows that weigh the blends, and which models are usable."""
-    at_rows = jnp.concatenate([part[:, folds.rows[:_MOST_HELD]] for part in scores])
-    return at_rows, base_models.usable(scores, many, labelled)
+def _at_judged(scores: Scores, folds: Folds, many: Array) -> tuple[list[Array], list[Array]]:
+    """With labels and without: the scores of the rows that weigh, and which models are usable."""
+    at_rows = jax.tree.map(lambda x: x[..., folds.rows[:_MOST_HELD], :], scores)
+    return (
+        [jnp.concatenate(at_rows.parts(aided)) for aided in (True, False)],
+        [scores.usable(many, aided) for aided in (True, False)],
+    )
 
 
-@quick_jit(optimize=False)
-def _smoothings_at(sums: Array, folds: Folds) -> Array:
-    return label_spreading.smoothings(sums[:, folds.rows], folds.targets.numerical)
+@quick_jit("models", optimize=False)
+def _smoothings_at(sums: Array, folds: Folds, models: int) -> tuple[Array, Array]:
+    """At every row; and at those that weigh, in the shape of the `models`' scores there."""
+    smoothings = label_spreading.smoothings(sums[:, folds.rows], folds.targets.numerical)
+    return smoothings, padded(smoothings[:, :_MOST_HELD], models)
 
 
-def _merged(by_member: list[Array], ids: list[Array], fold: Array) -> Array:
-    """Arrays `[any, rows, outputs]` as one, with each row from the member that held it out."""
-    merged = by_member[0][:, : len(fold)]
-    for held, part in zip(ids[1:], by_member[1:], strict=True):
-        merged = jnp.where((fold == held)[None, :, None], part[:, : len(fold)], merged)
+def _merged(by_member: list[tuple[Array, Array]], fold: Array) -> Array:
+    """Folds' arrays `[any, rows, outputs]` as one, with each row from the fit that held it out."""
+    (_, merged), *others = by_member
+    for held, part in others:
+        merged = jnp.where((fold == held)[None, :, None], part, merged)
     return merged
 
 
-@quick_jit(optimize=False)
-def _judged(
-    scores: list[Array], usable: Array, folds: Folds, ids: list, apart: Array, validated: bool
-) -> tuple[Array, Targets, Array]:
-    """For `fit_blend`: what the members `ids` held out, but for the fold that is set `apart`."""
+@quick_jit("validated")
+def _weigh(
+    held: list[tuple[Array, Array]],
+    usable: Array,
+    folds: Folds,
+    apart: list[Array],
+    validated: bool,
+    evenness: float,
+) -> tuple[Blend, Array]:
+    """A blend for each fold that is set `apart`, weighed on the scores that the others `held`."""
     fold, targets = folds.fold[:_MOST_HELD], folds.targets.at(slice(_MOST_HELD))
-    held = (fold[None] == jnp.stack(ids)[:, None]).any(axis=0) & (validated | (fold != apart))
+    judged = (fold[None] == jnp.stack([own for own, _ in held])[:, None]).any(axis=0)
+    counted = judged[None] & (validated | (fold[None] != jnp.stack(apart)[:, None]))
     # With no label to spare, the base models are weighed on the labels that they were fitted to.
-    return padded(_merged(scores, ids, fold), len(usable)), targets.only(held | ~held.any()), usable
+    counted |= ~counted.any(axis=1, keepdims=True)
+    return fit_blends(_merged(held, fold), targets, counted, usable, evenness)
 
 
 @quick_jit("count", optimize=False)
-def _unpadded(blend: Blend, count: int) -> Blend:
-    return Blend(blend.weights[:count], blend.offsets)
+def _pick(blends: Blend, index: int, count: int) -> Blend:
+    """One of the `blends`, with its first `count` weights."""
+    return Blend(blends.weights[index, :count], blends.offsets[index])
 
 
 @quick_jit(optimize=False)
-def _held_out(blends: list[Blends], smoothings: list[Array], ids: list, folds: Folds) -> Array:
-    outputs = [own.of_smoothings(x)[None] for own, x in zip(blends, smoothings, strict=True)]
-    return folds.targets.predictions(_merged(outputs, ids, folds.fold)[0])
+def _held_out(
+    held: list[Array], blends: list[Blend], smoothings: list[Array], folds: Folds
+) -> Array:
+    """Each row's prediction by the member that `held` its fold out."""
+    outputs = [blend(own)[None] for blend, own in zip(blends, smoothings, strict=True)]
+    return folds.targets.predictions(_merged(list(zip(held, outputs, strict=True)), folds.fold)[0])

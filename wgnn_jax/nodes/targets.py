@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from wgnn_jax.arrays import nonzero
+from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.graph.compiling import quick_jit
 
 FOLDS = 5
@@ -35,11 +35,11 @@ class Targets:
     def mean(self) -> Array:
         return self.values.sum(axis=0) / nonzero(self.shown.sum())
 
-    def loss(self, outputs: Array) -> Array:
-        """The sum over the known targets of the log loss, or of the squared error."""
+    def losses(self, outputs: Array) -> Array:
+        """`[nodes]`: the log loss, or the squared error; zero where the target is unknown."""
         if self.numerical:
-            return jnp.sum(self.shown * (outputs - self.values) ** 2)
-        return optax.softmax_cross_entropy(outputs, self.values).sum()
+            return (self.shown * (outputs - self.values) ** 2)[:, 0]
+        return optax.softmax_cross_entropy(outputs, self.values)
 
     def predictions(self, outputs: Array) -> Array:
         """Probabilities from logits. Numbers stay as they are."""
@@ -53,9 +53,11 @@ class Standard(NamedTuple):
     deviation: Array
 
     @classmethod
-    def fit(cls, x: Array) -> "Standard":
-        """NaN is left out."""
-        return cls(jnp.nanmean(x, axis=0), jnp.nanstd(x, axis=0))
+    def fit(cls, x: Array, counted: Array) -> "Standard":
+        """Of the rows that are `counted`, `[rows, 1]` booleans."""
+        shares = counted[:, 0].astype(x.dtype) / counted.sum().astype(x.dtype)
+        mean = matmul(shares, jnp.where(counted, x, 0))
+        return cls(mean, jnp.sqrt(matmul(shares, jnp.where(counted, x - mean[None], 0) ** 2)))
 
     def __call__(self, x: Array, floor: float = 0.0) -> Array:
         return (x - self.mean[None]) / nonzero(jnp.maximum(self.deviation, floor))[None]
