@@ -32,6 +32,7 @@ LAYERS = [
 FRONT_DOORS = {"classifier", "attributes", "labels", "completer", "imputer", "held_cells"}
 # These read what a frame says beside its numbers, or give their results as a frame.
 FRONT_DOORS |= {"kinds", "copies", "linking", "relations", "pooling", "estimator", "tokens"}
+FRONT_DOORS |= {"reading"}
 
 
 def test_every_public_name_loads():

@@ -14,8 +14,8 @@ import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.learning.training import train
 from wgnn_jax.nodes import paper
-from wgnn_jax.nodes.attributes import read_attributes
 from wgnn_jax.nodes.labels import read_labels
+from wgnn_jax.nodes.reading import read_attributes
 
 RANK = 64
 

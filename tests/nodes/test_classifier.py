@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 import wgnn_jax as wg
 from wgnn_jax.nodes import paper
-from wgnn_jax.nodes.attributes import read_attributes
+from wgnn_jax.nodes.reading import read_attributes
 
 N = 90
 DEPTH = {"rank": 8, "layers": 2, "hops": 1}

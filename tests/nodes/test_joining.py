@@ -10,8 +10,9 @@ import pytest
 import wgnn_jax as wg
 from wgnn_jax.columns.graph_rows import join_graph
 from wgnn_jax.nodes import auto
-from wgnn_jax.nodes.attributes import Schema, align_observed, read_nodes
+from wgnn_jax.nodes.attributes import Schema
 from wgnn_jax.nodes.labels import align_labels, read_labels
+from wgnn_jax.nodes.reading import align_observed, read_nodes
 
 POSITIONS = wg.make_graph([2, 1], [0, 2], directed=True)
 no_warning = pytest.mark.filterwarnings("error::UserWarning")

@@ -10,13 +10,14 @@ from sklearn import metrics as reference
 import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.nodes import likeness, metrics
-from wgnn_jax.nodes.attributes import Schema, read_nodes
+from wgnn_jax.nodes.attributes import Schema
 from wgnn_jax.nodes.blend import fit_blends
 from wgnn_jax.nodes.cells import Cells
 from wgnn_jax.nodes.context import nearby_targets
 from wgnn_jax.nodes.evaluation import Findings, stand_ins
 from wgnn_jax.nodes.labels import are_measurements, read_numbers
 from wgnn_jax.nodes.neighbours import TwoHops
+from wgnn_jax.nodes.reading import read_nodes
 from wgnn_jax.nodes.scaling import ColumnScaler
 from wgnn_jax.nodes.targets import as_targets
 

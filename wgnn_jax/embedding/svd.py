@@ -99,10 +99,12 @@ def right_factors(
     is that a singular value under a thousandth of the largest counts as zero.
     """
 
+    transposed = x.T  # Inside the loop, XLA would copy it at every step.
+
     def step(loop: tuple[Array, Array, Array], _: None) -> tuple[tuple, None]:
         basis, image, shift = loop
         basis = jnp.linalg.qr(image - shift * basis)[0]
-        image = multiply(x.T, multiply(x, basis, mesh), mesh)
+        image = multiply(transposed, multiply(x, basis, mesh), mesh)
         return (basis, image, jnp.min(jnp.sum(basis * image, axis=0)) / 2), None
 
     if iterations:
@@ -115,7 +117,7 @@ def right_factors(
         v = matmul(basis, v[:, :rank])
     else:
         whole = x @ jnp.eye(x.shape[1], dtype=x.dtype) if isinstance(x, SparseMatrix) else x
-        _, squares, v = _svd(multiply(x.T, whole, mesh), None)
+        _, squares, v = _svd(multiply(transposed, whole, mesh), None)
         v = v[:, :rank]
     s = jnp.where(squares > 0, jnp.sqrt(nonzero(squares)), 0)
     return s[:rank], (v * _signs(v)).T

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, as_float, matmul, padded
+from wgnn_jax.arrays import AnyArray, as_float, matmul, padded, row_sums
 from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.shards import AXIS, over_mesh
 
@@ -130,6 +130,16 @@ def as_matrix(x: ArrayLike | Sparse | SparseMatrix) -> Array | SparseMatrix:
         return x
     # SciPy's and JAX's sparse matrices all have this method.
     return SparseMatrix.of(x) if hasattr(x, "todense") else as_float(x)
+
+
+def row_squares(a: Array | SparseMatrix) -> Array:
+    """`[rows]`: each row's squared length."""
+    if not isinstance(a, SparseMatrix):
+        return row_sums(a * a)
+    rows, columns, values, _ = a.entries
+    low_rank = jnp.sum(a.left[rows, None] * a.right[columns], axis=2)
+    whole = row_sums(matmul(a.left, matmul(a.right.T, a.right)) * a.left)
+    return jnp.maximum(whole.at[rows].add(row_sums(values * (values + 2 * low_rank))), 0)
 
 
 @jax.jit(static_argnames="mesh")

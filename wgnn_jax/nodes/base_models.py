@@ -126,7 +126,9 @@ def _ridge_scores(
 ) -> tuple[Array, Array | None, Array | None]:
     on_attributes = on_context = None
     if models.on_attributes is not None:
-        on_attributes = models.on_attributes.scores(inputs.features.own, len(models.prior))
+        on_attributes = ridge.attribute_scores(
+            models.on_attributes, inputs.features, len(models.prior)
+        )
     if (linear := models.on_context) is not None:
         *others, targets = _context_columns(inputs)
         unaided = network.Blocks(others) @ linear.weights[: -targets.shape[1]] + linear.bias[None]

@@ -13,7 +13,7 @@ from wgnn_jax.graph.construct import GraphLike, count_nodes, placed
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, seed_of
 from wgnn_jax.nodes import auto, metrics, paper
-from wgnn_jax.nodes.attributes import Matrix, Missingness, Schema, read_nodes
+from wgnn_jax.nodes.attributes import Missingness, Schema
 from wgnn_jax.nodes.estimator import Job, NodeEstimator, check_room
 from wgnn_jax.nodes.evaluation import Findings, Sample
 from wgnn_jax.nodes.fitted_graph import Importances
@@ -25,6 +25,7 @@ from wgnn_jax.nodes.labels import (
     read_known,
     read_labels,
 )
+from wgnn_jax.nodes.reading import Matrix, read_nodes
 
 
 @dataclasses.dataclass(frozen=True)

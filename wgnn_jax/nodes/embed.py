@@ -13,8 +13,9 @@ from wgnn_jax.graph.construct import GraphLike, placed
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import choose_preset, key_of, seed_of
 from wgnn_jax.nodes import auto, paper
-from wgnn_jax.nodes.attributes import Matrix, Schema, read_nodes
+from wgnn_jax.nodes.attributes import Schema
 from wgnn_jax.nodes.cells import Cells
+from wgnn_jax.nodes.reading import Matrix, read_nodes
 from wgnn_jax.nodes.settings import EMBEDDING_SETTINGS
 
 

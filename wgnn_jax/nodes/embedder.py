@@ -132,7 +132,7 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
     return jax.device_put(Embedding(mean, resized(embedder.vt, rank)))
 
 
-_fit_scaler = quick_jit(optimize=False)(ColumnScaler.fit)
+_fit_scaler = quick_jit()(ColumnScaler.fit)
 _scale = quick_jit()(ColumnScaler.transform)
 _factorise = quick_jit("rank", "iterations", "mesh", optimize=False)(right_factors)
 _factorise_sparse = quick_jit("rank", "iterations", "mesh")(right_factors)

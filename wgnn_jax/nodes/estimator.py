@@ -18,10 +18,11 @@ from wgnn_jax.learning.progress import Progress
 from wgnn_jax.learning.settings import key_of
 from wgnn_jax.memory import check_memory
 from wgnn_jax.nodes import auto, influence, likeness
-from wgnn_jax.nodes.attributes import Attributes, Matrix, Schema, read_nodes
+from wgnn_jax.nodes.attributes import Attributes, Schema
 from wgnn_jax.nodes.evaluation import Findings, Sample, stand_ins
 from wgnn_jax.nodes.fitted_graph import FittedGraph
 from wgnn_jax.nodes.known import only
+from wgnn_jax.nodes.reading import Matrix, read_nodes
 
 # The arguments that are not settings of a preset.
 _OWN = "preset", "random_state", "estimate", "explain", "class_weight"

@@ -12,12 +12,13 @@ from wgnn_jax.graph.construct import GraphLike, count_nodes, placed
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import seed_of
 from wgnn_jax.nodes import auto, likeness, metrics
-from wgnn_jax.nodes.attributes import Matrix, Missingness, Schema, read_nodes
+from wgnn_jax.nodes.attributes import Missingness, Schema
 from wgnn_jax.nodes.estimator import Job, NodeEstimator
 from wgnn_jax.nodes.fitted_graph import Importances
 from wgnn_jax.nodes.intervals import Intervals
 from wgnn_jax.nodes.known import only
 from wgnn_jax.nodes.labels import align_labels, read_numbers, split_targets
+from wgnn_jax.nodes.reading import Matrix, read_nodes
 
 
 class Unit(NamedTuple):

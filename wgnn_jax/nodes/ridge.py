@@ -9,14 +9,17 @@ from jax.scipy.linalg import cho_factor, cho_solve
 from jax.scipy.sparse.linalg import cg
 
 from wgnn_jax.arrays import matmul, nonzero
-from wgnn_jax.graph.sparse import SparseMatrix, multiply
+from wgnn_jax.graph.sparse import SparseMatrix, multiply, row_squares
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.targets import Targets
 
 # Each penalty gives a base model, so the stack chooses between them. These are for rows of unit
 # length; and, for a node's own attributes, in units of a row's mean squared length.
 _PENALTIES = (1.0, 10.0)
-_OWN_PENALTIES = (0.5, 5.0)
+_OWN_PENALTIES = (0.5, 5.0, 4.0)
+# This many of the latter take the rows as they are. For the rest, this share of the mean squared
+# length is added to each row's own, so that a nearly empty row is not blown up.
+_UNSCALED, _SHORT_ROW = 2, 0.25
 
 
 class Linear(NamedTuple):
@@ -25,10 +28,6 @@ class Linear(NamedTuple):
 
     def __call__(self, x: Array | SparseMatrix) -> Array:
         return multiply(x, self.weights) + self.bias[None]
-
-    def scores(self, x: Array | SparseMatrix, outputs: int) -> Array:
-        """`[penalties, nodes, outputs]`."""
-        return self(x).reshape(x.shape[0], -1, outputs).swapaxes(0, 1)
 
 
 def fit(x: Array, targets: Targets, penalties: tuple[float, ...]) -> Linear:
@@ -62,16 +61,36 @@ def fit_on_attributes(features: Features, rows: Array, kept: Targets, targets: T
 
     `kept` are the `targets` at the `rows`.
     """
-    own = features.own
-    base, copies = targets.mean(), len(_OWN_PENALTIES)
-    entries = own.values if isinstance(own, SparseMatrix) else own
-    penalties = jnp.asarray(_OWN_PENALTIES, base.dtype).repeat(len(base))[None]
-    penalties = penalties * jnp.sum(entries**2) / features.nodes + 1e-6
+    own, base, copies = features.own, targets.mean(), len(_OWN_PENALTIES)
+    scales, mean_square = _row_scales(features, copies, len(base))
+    penalties = jnp.asarray(_OWN_PENALTIES, base.dtype).repeat(len(base))[None] * mean_square + 1e-6
     if not isinstance(own, SparseMatrix):
-        own, targets = own[rows], kept
+        own, scales, targets = own[rows], scales[rows], kept
+    transposed = own.T  # Inside the loop, XLA would copy it at every step.
 
     def normal(weights: Array) -> Array:
-        return multiply(own.T, targets.shown * multiply(own, weights)) + penalties * weights
+        fitted = targets.shown * scales**2 * multiply(own, weights)
+        return multiply(transposed, fitted) + penalties * weights
 
-    moments = jnp.tile(multiply(own.T, targets.values - targets.shown * base[None]), copies)
-    return Linear(cg(normal, moments, tol=1e-2, maxiter=20)[0], jnp.tile(base, copies))
+    centred = jnp.tile(targets.values - targets.shown * base[None], copies)
+    weights = cg(normal, multiply(transposed, scales * centred), tol=1e-2, maxiter=20)[0]
+    return Linear(weights, jnp.tile(base, copies))
+
+
+def attribute_scores(linear: Linear, features: Features, outputs: int) -> Array:
+    """`[models, nodes, outputs]`, from the regressions of `fit_on_attributes`."""
+    copies = len(linear.bias) // outputs
+    scores = _row_scales(features, copies, outputs)[0] * multiply(features.own, linear.weights)
+    return (scores + linear.bias[None]).reshape(-1, copies, outputs).swapaxes(0, 1)
+
+
+def _row_scales(features: Features, copies: int, outputs: int) -> tuple[Array, Array]:
+    """What multiplies each row, `[nodes, copies × outputs]`; and the rows' mean squared length.
+
+    It is 1 for the first models. The others see rows of nearly one length, so that a node with many
+    words is no surer of its class than one with few.
+    """
+    squares = row_squares(features.own)[:, None]
+    mean = squares.sum() / features.nodes
+    scales = jnp.sqrt((1 + _SHORT_ROW) / (squares / nonzero(mean) + _SHORT_ROW))
+    return jnp.where(jnp.arange(copies * outputs)[None] < _UNSCALED * outputs, 1, scales), mean

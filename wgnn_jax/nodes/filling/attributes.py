@@ -15,7 +15,11 @@ from wgnn_jax.graph.means import diffusion
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import seed_of
 from wgnn_jax.memory import check_memory
-from wgnn_jax.nodes.attributes import (
+from wgnn_jax.nodes.filling.blocks import ColumnBlocks
+from wgnn_jax.nodes.filling.guesses import guesses, with_nearby
+from wgnn_jax.nodes.filling.trials import hidden_cell_moments
+from wgnn_jax.nodes.filling.weights import blend_weights
+from wgnn_jax.nodes.reading import (
     Matrix,
     align_observed,
     as_cells,
@@ -23,10 +27,6 @@ from wgnn_jax.nodes.attributes import (
     read_observed,
     with_holes,
 )
-from wgnn_jax.nodes.filling.blocks import ColumnBlocks
-from wgnn_jax.nodes.filling.guesses import guesses, with_nearby
-from wgnn_jax.nodes.filling.trials import hidden_cell_moments
-from wgnn_jax.nodes.filling.weights import blend_weights
 
 
 def fill_attributes(
