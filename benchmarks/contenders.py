@@ -326,4 +326,6 @@ def _steps(arrays: Arrays, task: str) -> np.ndarray:
 
 def _neighborhoods(arrays: Arrays) -> list[np.ndarray]:
     senders, receivers = arrays["senders"], arrays["receivers"]
-    return [np.union1d(senders[receivers == i], [i]) for i in range(len(arrays["histograms"]))]
+    ends = np.cumsum(np.bincount(receivers, minlength=len(arrays["histograms"])))
+    by_node = np.split(senders[np.argsort(receivers)], ends[:-1])
+    return [np.union1d(own, [i]) for i, own in enumerate(by_node)]

@@ -80,7 +80,7 @@ def cases(quick: bool) -> list[Case]:
 def entries(kind: str, quick: bool) -> list[tuple[str, str]]:
     """Who does which task. POT and OTT have no gradient."""
     tasks, peers = {
-        "barycenters": (QUICK if quick else DEFAULT + FIXED, ["port"]),
+        "barycenters": (QUICK if quick else DEFAULT + FIXED, ["port", "OTT"]),
         "others": (["100 steps forward", "tolerance"], ["port", "POT", "OTT"]),
         "images": (["images"], ["POT"]),
         "training": (["training"], ["port"]),
@@ -89,7 +89,8 @@ def entries(kind: str, quick: bool) -> list[tuple[str, str]]:
         (task, name)
         for task in tasks
         for name in ("wgnn", *peers)
-        if name == "wgnn" or task != "default forward"
+        if name == "wgnn"
+        or (task != "default forward" and (name != "OTT" or "gradient" not in task))
     ]
 
 

@@ -5,16 +5,19 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import scipy.special
 from sklearn import metrics as reference
+from sklearn.linear_model import Ridge
 
 import wgnn_jax as wg
 from wgnn_jax.graph.means import diffusion
-from wgnn_jax.nodes import likeness, metrics
+from wgnn_jax.nodes import likeness, metrics, own_attributes
 from wgnn_jax.nodes.attributes import Schema
 from wgnn_jax.nodes.blend import fit_blends
 from wgnn_jax.nodes.cells import Cells
 from wgnn_jax.nodes.context import nearby_targets
 from wgnn_jax.nodes.evaluation import Findings, stand_ins
+from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.labels import are_measurements, read_numbers
 from wgnn_jax.nodes.neighbours import TwoHops
 from wgnn_jax.nodes.reading import read_nodes
@@ -28,6 +31,27 @@ def test_medians_are_exact(rng, form):
     x = wg.hide_attributes(x * (rng.random(x.shape) < rng.random(30)), 0.3).astype(np.float32)
     found = jax.jit(ColumnScaler.fit)(Cells.of(form(x))).median
     np.testing.assert_allclose(found, np.nanmedian(x, axis=0), rtol=1e-6)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_models_of_own_attributes_reach_their_optima(rng, sparse):
+    x = (rng.random((200, 12)) < rng.uniform(0.05, 0.6, (200, 1))).astype(np.float32)
+    known = np.eye(3, dtype=np.float32)[np.argmax(3 * x[:, :3] + rng.gumbel(size=(200, 3)), axis=1)]
+    scaler, targets = jax.jit(ColumnScaler.fit)(Cells.of(x)), as_targets(known, None)
+    own = jax.jit(scaler.transform)(Cells.of(scipy.sparse.csr_array(x) if sparse else x))
+    features = Features(None, own, None, None, None, 200)
+    linear = own_attributes.fit(features, np.arange(200), targets, targets)
+    scores = np.asarray(jax.jit(own_attributes.scores, static_argnums=2)(linear, features, 3))
+
+    x = np.asarray(jax.jit(scaler.transform)(Cells.of(x)))
+    squares = np.sum(x**2, axis=1, keepdims=True)
+    wanted = Ridge(5 * squares.mean()).fit(x, known).predict(x)
+    np.testing.assert_allclose(scores[1], wanted, atol=0.02)
+    # At the logistic regression's optimum, the penalty balances the gradient of the loss.
+    rows = x * np.sqrt(1.25 / (squares / squares.mean() + 0.25))
+    pull = rows.T @ (known - scipy.special.softmax(scores[2], axis=1)) / (1.5 * squares.mean())
+    np.testing.assert_allclose(linear.weights[:, 6:], pull, atol=0.3)
+    assert np.abs(pull).max() > 1.2
 
 
 def test_no_label_comes_back_to_its_own_node(rng):

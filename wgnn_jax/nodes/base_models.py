@@ -7,7 +7,7 @@ from jax import Array
 
 from wgnn_jax.arrays import AnyArray, matmul
 from wgnn_jax.graph.compiling import quick_jit
-from wgnn_jax.nodes import adjacency, label_spreading, network, ridge
+from wgnn_jax.nodes import adjacency, label_spreading, network, own_attributes, ridge
 from wgnn_jax.nodes.context import Context, nearby_targets
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.padding import resized
@@ -91,18 +91,21 @@ def inputs_of(seen: Seen, targets: Targets, prior: Array) -> network.Inputs:
     return network.Inputs(features, context, nearby)
 
 
-@quick_jit(optimize=False)
 def fit_ridges(inputs: network.Inputs, rows: Array, kept: Targets, targets: Targets) -> BaseModels:
     """All but the networks. `kept` are the `targets` at the `rows`."""
+    models = _fit_on_rows(inputs, rows, kept)
+    if inputs.context is None:
+        return models
+    return models._replace(on_attributes=own_attributes.fit(inputs.features, rows, kept, targets))
+
+
+@quick_jit(optimize=False)
+def _fit_on_rows(inputs: network.Inputs, rows: Array, kept: Targets) -> BaseModels:
     models = BaseModels(*ridge.fit_on_features(inputs.features, rows, kept), kept.mean())
     if inputs.context is None:
         return models
-    return models._replace(
-        on_attributes=ridge.fit_on_attributes(inputs.features, rows, kept, targets),
-        on_context=ridge.fit(
-            jnp.hstack([x[rows] for x in _context_columns(inputs)]), kept, (_CONTEXT_PENALTY,)
-        ),
-    )
+    columns = jnp.hstack([x[rows] for x in _context_columns(inputs)])
+    return models._replace(on_context=ridge.fit(columns, kept, (_CONTEXT_PENALTY,)))
 
 
 def scores(models: BaseModels, seen: Seen, targets: Targets) -> Scores:
@@ -126,7 +129,7 @@ def _ridge_scores(
 ) -> tuple[Array, Array | None, Array | None]:
     on_attributes = on_context = None
     if models.on_attributes is not None:
-        on_attributes = ridge.attribute_scores(
+        on_attributes = own_attributes.scores(
             models.on_attributes, inputs.features, len(models.prior)
         )
     if (linear := models.on_context) is not None:
