@@ -135,7 +135,7 @@ def as_matrix(x: ArrayLike | Sparse | SparseMatrix) -> Array | SparseMatrix:
 def row_squares(a: Array | SparseMatrix) -> Array:
     """`[rows]`: each row's squared length."""
     if not isinstance(a, SparseMatrix):
-        return row_sums(a * a)
+        return jnp.sum(a * a, axis=1)
     rows, columns, values, _ = a.entries
     low_rank = jnp.sum(a.left[rows, None] * a.right[columns], axis=2)
     whole = row_sums(matmul(a.left, matmul(a.right.T, a.right)) * a.left)

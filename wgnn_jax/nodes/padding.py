@@ -19,6 +19,8 @@ from wgnn_jax.nodes.cells import Cells
 
 # Up to this many dense cells, doubling the rows costs less than compiling again would.
 _FEW_CELLS = 2**23
+# Beyond this many nodes, the padding would take longer than compiling does.
+_MOST_NODES = 2**18
 
 
 class Padded(NamedTuple):
@@ -34,6 +36,8 @@ def pad(graph: Graph, cells: Cells, widest_unpadded: int, traced: bool) -> Padde
     if traced or isinstance(graph, ShardedGraph):
         return Padded(graph, jax.device_put(cells), nodes, width)
     check_edges(graph, nodes)
+    if nodes > _MOST_NODES:  # Each program copies the cells, so that no copy outlives the scaling.
+        return Padded(graph, cells, nodes, width)
     rows, columns = round_size(nodes), width if width <= widest_unpadded else _close_size(width)
     if isinstance(cells.values, SparseMatrix):
         assert cells.blank is not None
