@@ -6,6 +6,7 @@ Each case runs in a process of its own. Resumable.
 import argparse
 import contextlib
 import io
+import os
 import subprocess
 import sys
 import tempfile
@@ -152,6 +153,7 @@ def measure(feature: str, size: int) -> dict[str, Any]:
             )
             line = [sys.executable, "-c", script, *job.split()]
             first = partial(subprocess.run, line, check=True, capture_output=True)
+            os.environ["WGNN_CACHE"] = "off"
             (job := partial(command, job))()
         cold = timed(first)
         peak = peak_megabytes()

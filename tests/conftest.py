@@ -16,6 +16,8 @@ os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # Tracing makes many short-lived objects, and collecting them often takes a tenth of the time.
 gc.set_threshold(100_000, 20, 100)
 os.environ["MPLBACKEND"] = "agg"
+# So that no command that a test starts uses the real folder of compiled programs.
+os.environ["WGNN_CACHE"] = "off"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)
 settings.load_profile("seeded")

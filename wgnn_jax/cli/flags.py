@@ -9,6 +9,8 @@ from typing import Annotated, Any, TypeAlias
 import typer
 from typer.models import ParameterInfo
 
+from wgnn_jax.cli.cache import kept_programs
+
 # A command's flags, as attributes. A flag that the command doesn't take holds its default.
 Flags: TypeAlias = SimpleNamespace
 
@@ -130,7 +132,8 @@ def takes(
         def command(**given: object) -> None:
             flags = Flags(**_DEFAULTS | {"file": None, "model": None} | given)
             _check(flags)
-            function(flags)
+            with kept_programs():
+                function(flags)
 
         command.__name__, command.__doc__ = function.__name__, function.__doc__
         vars(command)["__signature__"] = inspect.Signature(parameters)

@@ -14,6 +14,7 @@ from wgnn_jax.cli.flags import EDGES, HIDING, NODES, READING, RESULTS, TABLE, Fl
 
 app = typer.Typer(
     help="Learn from graphs, ratings and tables with holes.",
+    epilog="Compiled programs are kept for later runs. WGNN_CACHE names their folder, or is off.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
