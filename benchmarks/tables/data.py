@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from wgnn_jax.columns.encoder import ColumnEncoder
+
 
 class Source(NamedTuple):
     file: str
@@ -74,3 +76,20 @@ def hide(table: pd.DataFrame, rate: float, mechanism: str, seed: int) -> pd.Data
         chance += slopes[:, rng.choice(whole, table.shape[1])]
         chance[:, whole] = 0
     return table.mask(rng.random(table.shape) < chance)
+
+
+def errors(truth: pd.DataFrame, holed: pd.DataFrame, filled: pd.DataFrame) -> dict[str, float]:
+    """On the hidden cells: RMSE and MAE in standard deviations, and the share of wrong categories.
+
+    Every method's fills are first rounded and clipped alike.
+    """
+    encoder, found = ColumnEncoder.fit(holed, find_ids=False), {}
+    values, wanted = encoder.plausible(encoder.read(filled)), encoder.read(truth)
+    hidden = (holed.isna() & truth.notna()).to_numpy()
+    coded = np.array([column.kind == "categorical" for column in encoder.modelled])
+    if (hidden & ~coded).any():
+        misses = ((values - wanted) / np.nanstd(wanted, axis=0))[hidden & ~coded]
+        found |= {"rmse": np.sqrt(np.mean(misses**2)), "mae": np.abs(misses).mean()}
+    if (hidden & coded).any():
+        found["categorical"] = np.mean((values != wanted)[hidden & coded])
+    return found

@@ -10,7 +10,7 @@ import pandas as pd
 import wgnn_jax as wg
 from benchmarks.options import parse
 from benchmarks.records import markdown
-from benchmarks.tables.peers import miss_forest
+from benchmarks.tables.miss_forest import miss_forest
 
 WAVES, WAVE_CORRELATION = 6, 0.85
 # A fifth of each column of the air-quality table is hidden, in runs of up to this many hours.

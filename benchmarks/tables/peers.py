@@ -2,19 +2,15 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
-from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer, SimpleImputer
 
+from benchmarks.tables.miss_forest import miss_forest
 from wgnn_jax.columns.encoder import ColumnEncoder
-
-# Added to category codes, which tells the forest that its target is one.
-_CODES_FROM = 1000
 
 
 def on_one_hot(
@@ -45,30 +41,6 @@ def _low_rank(x: np.ndarray, seed: int) -> np.ndarray:
         for share in (0.05, 0.15, 0.4, 0.8, 1.5)
     }
     return complete(x, min(errors, key=errors.__getitem__))
-
-
-class _Forest(BaseEstimator):
-    def __init__(self, random_state: int = 0) -> None:
-        self.random_state = random_state
-
-    def fit(self, x: np.ndarray, y: np.ndarray) -> Self:
-        forest = ExtraTreesClassifier if y.min() >= _CODES_FROM else ExtraTreesRegressor
-        self.forest_ = forest(100, n_jobs=-1, random_state=self.random_state).fit(x, y)
-        return self
-
-    def predict(self, x: np.ndarray) -> np.ndarray:
-        """Called once a fit. Forgetting the trees keeps the imputer from storing every forest."""
-        return self.__dict__.pop("forest_").predict(x)
-
-
-def miss_forest(table: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """Five rounds of 100 extra trees a column, which classify where the column is categorical."""
-    encoder = ColumnEncoder.fit(table, find_ids=False)
-    x, coded = encoder.read(table), np.array([c.kind == "categorical" for c in encoder.modelled])
-    shift = np.where(coded, -_CODES_FROM, np.nanmean(x, axis=0))
-    unit = np.where(coded, 1, np.nanstd(x, axis=0) + 1e-12)
-    imputer = IterativeImputer(_Forest(seed), max_iter=5, tol=0, skip_complete=True)
-    return encoder.write(table, imputer.fit_transform((x - shift) / unit) * unit + shift)
 
 
 def mice_forest(table: pd.DataFrame, seed: int) -> pd.DataFrame:

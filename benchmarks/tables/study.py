@@ -68,14 +68,8 @@ def measure(
     filled = (METHODS | ABLATIONS)[method](holed, seed, **settings)
     row: dict[str, Any] = {"seconds": time.perf_counter() - began, "rows": len(truth)}
     encoder = ColumnEncoder.fit(holed, find_ids=False)
-    values, wanted = encoder.plausible(encoder.read(filled)), encoder.read(truth)
-    hidden = (holed.isna() & truth.notna()).to_numpy()
-    coded = np.array([column.kind == "categorical" for column in encoder.modelled])
-    if (hidden & ~coded).any():
-        errors = ((values - wanted) / np.nanstd(wanted, axis=0))[hidden & ~coded]
-        row |= {"rmse": np.sqrt(np.mean(errors**2)), "mae": np.abs(errors).mean()}
-    if (hidden & coded).any():
-        row["categorical"] = np.mean((values != wanted)[hidden & coded])
+    values = encoder.plausible(encoder.read(filled))
+    row |= data.errors(truth, holed, filled)
     # The rows are shuffled; the classifiers train on 70% of them, or 2,000.
     x, cut = scale(encoder.one_hot(values)), min(int(0.7 * len(truth)), 2000)
     for name, classifier in CLASSIFIERS.items():
