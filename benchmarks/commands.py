@@ -50,9 +50,7 @@ def table(name: str, rows: int, folder: Path, quick: bool) -> Job:
 
     def judge(filled: pd.DataFrame) -> dict[str, float]:
         errors = data.errors(truth, holed, filled)
-        return {
-            measure: errors[measure] for measure in ("rmse", "categorical") if measure in errors
-        }
+        return {kind: errors[kind] for kind in ("rmse", "categorical") if kind in errors}
 
     peer = "benchmarks.tables.miss_forest table.csv out.csv"
     return Job("impute table.csv --output out.csv", peer, judge)
