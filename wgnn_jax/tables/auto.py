@@ -1,7 +1,8 @@
 """The default imputer: a Gaussian, a network on top of it, and graphs of like and of linked rows.
 
 `fit` and `predict` are pure, and run under `jit`. Outside it they call a few compiled steps, which
-then serve both of them. The numbered steps are those of docs/method.md.
+then serve both of them, and other tables of about that size. The numbered steps are those of
+docs/method.md.
 """
 
 import dataclasses
@@ -11,25 +12,35 @@ from types import ModuleType
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax.typing import VariableDict
 from jax import Array
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, namespace
+from wgnn_jax.arrays import AnyArray, is_traced, namespace
+from wgnn_jax.graph.compiling import compiled_ahead
 from wgnn_jax.learning.progress import Progress, ignore
 from wgnn_jax.learning.settings import override
 from wgnn_jax.learning.training import Trained
-from wgnn_jax.tables import draws, warps
+from wgnn_jax.tables import draws
 from wgnn_jax.tables.blocks import in_blocks, spread_rows
 from wgnn_jax.tables.column_weights import fit_column_weights
-from wgnn_jax.tables.denoiser import BATCH, Denoiser, first_fill, fit_denoiser, initial_weights
+from wgnn_jax.tables.denoiser import (
+    BATCH,
+    CHECKED_ROWS,
+    Denoiser,
+    first_fill,
+    fit_denoiser,
+    initial_weights,
+)
 from wgnn_jax.tables.gaussian import fit_gaussian, is_wide
 from wgnn_jax.tables.held_cells import HELD_SHARE, Encoded, Findings, standardise
 from wgnn_jax.tables.hiding import Hidden, hide_in_patterns
+from wgnn_jax.tables.host import fetched
 from wgnn_jax.tables.links import Links, Near, Smoothed, linked_guess, smooth
 from wgnn_jax.tables.neighbours import MOST_ANCHORS, Anchors, neighbour_guesses, rarity
+from wgnn_jax.tables.padding import Room
+from wgnn_jax.tables.randomness import Key, seed_from, split, uniform
 
 _EPOCHS = 100
 # A wide table has many cells in each row, so it needs fewer steps.
@@ -37,8 +48,8 @@ _FEWEST_STEPS, _FEWEST_WIDE_STEPS = 400, 30
 _LEARNING_RATE = 6e-3
 # The second fit starts from the first, with its steps and its rate divided by this.
 _REFIT_DIVISOR = 4
-# Early stopping looks at this many of the rows that have held-out cells, and the blend at more.
-_CHECKED_ROWS, _BLENDED_ROWS = 1024, 16_384
+# The blend looks at this many of the rows that have held-out cells.
+_BLENDED_ROWS = 16_384
 # Linked rows count in a column's draws if the blend's error is under this share of the network's.
 _CLEAR_GAIN = 0.85
 # The guesses that need no other row come first. These are the places of the network's.
@@ -105,24 +116,35 @@ def fit(key: Array, x: AnyArray, settings: Settings | None = None) -> Params:
         raise ValueError(f"x must be a matrix with rows and columns, got shape {x.shape}.")
     columns, holes = np.arange(x.shape[1]), xp.isnan(x)
     table = Encoded(x, columns, columns < 0, xp.stack([xp.nanmin(x, 0), xp.nanmax(x, 0)]))
-    key, *keys = jax.random.split(key, 3)
-    patterns = hide_in_patterns(keys[0], holes, HELD_SHARE)
-    at_random = jax.random.uniform(keys[1], x.shape) < HELD_SHARE
+    keys = split(key, 3)
+    patterns = hide_in_patterns(keys[1], holes, HELD_SHARE)
+    at_random = uniform(keys[2], x.shape) < HELD_SHARE
     held = xp.where(patterns.patterned[None], patterns.cells, at_random) & ~holes
-    return fit_and_check(key, table, held, settings or Settings())[0]
+    return _fit(keys[0], table, held, settings or Settings(), (), ignore)[0]
 
 
 def fit_and_check(
-    key: Array,
+    seed: int,
+    table: Encoded,
+    held: np.ndarray,
+    settings: Settings,
+    links: Sequence[Links],
+    progress: Progress,
+) -> tuple[Params, Findings]:
+    """As `fit`, for encoded rows. The `held` cells stop the first fit and set the blend."""
+    return _fit((seed,), table, held, settings, links, progress)
+
+
+def _fit(
+    key: Key,
     table: Encoded,
     held: AnyArray,
     settings: Settings,
-    links: Sequence[Links] = (),
-    progress: Progress = ignore,
+    links: Sequence[Links],
+    progress: Progress,
 ) -> tuple[Params, Findings]:
-    """As `fit`, for encoded rows. The `held` cells stop the first fit and set the blend."""
     xp, (rows, width) = namespace(key, table, held), table.x.shape
-    keys, block = list(jax.random.split(key, 4)), _block(rows, width)
+    keys, room = split(key, 5), Room.of(rows, width, traced=xp is not np)
 
     # 1. Standardise each numerical column, and choose its warp.
     centre, unit, x, layout = standardise(table, xp)
@@ -131,52 +153,54 @@ def fit_and_check(
     # 2. Choose the rows to check on, and examples of how the table's holes fall.
     tried = xp.argsort(~held.any(axis=1) + np.random.default_rng(0).random(rows))[:_BLENDED_ROWS]
     # A table too small to hold any cell out is checked on all its cells.
-    wanted, checked = xp.where(held | ~held.any(), x, np.nan), tried[:_CHECKED_ROWS]
-    examples = _examples(keys[0], table, xp)
+    wanted, checked = xp.where(held | ~held.any(), x, np.nan), tried[:CHECKED_ROWS]
+    validation, examples = (shown[checked], wanted[checked]), _examples(keys[0], table, xp)
+    kept = spread_rows(rows, min(rows, MOST_ANCHORS))
 
     def fit_guessers(
         cells: AnyArray, weights: VariableDict, steps: ArrayLike, rate: float
     ) -> tuple[Guessers, Trained]:
         # 3. The Gaussian, and the network that corrects it.
-        warped = warps.warped(layout, cells)
-        untrained = Denoiser(layout, fit_gaussian(keys[1], warped, 1.0), weights)
-        validation = shown[checked], wanted[checked]
-        trained = fit_denoiser(untrained, cells, validation, examples, steps, rate, keys[2])
+        warped = layout.warped(cells)
+        untrained = Denoiser(layout, fit_gaussian(keys[1], warped), weights)
+        trained = fit_denoiser(keys[2], untrained, cells, validation, examples, steps, rate, room)
         denoiser = untrained._replace(weights=trained.params)
 
-        def filled(rows: AnyArray) -> AnyArray:
-            return in_blocks(lambda part: first_fill(denoiser, part).filled, rows, block)
-
         # 4. The rows among which any row finds its neighbours.
-        kept = cells[spread_rows(rows, min(rows, MOST_ANCHORS))]
-        anchors = Anchors(jnp.asarray(kept), jnp.asarray(filled(kept)), rarity(kept, layout.owner))
+        filled = first_fill(denoiser, cells if links else cells[kept], room).filled
+        own = cells[kept]
+        anchors = Anchors(own, filled[kept] if links else filled, rarity(own, table.owner))
+        if not links:
+            return Guessers(denoiser, anchors, []), trained
+
         # 5. The rows that are linked by time or by id.
-        linked = []
-        if links:
-            errors = filled(shown[tried]) - xp.asarray(warps.warped(layout, wanted[tried]))
-            variance = (xp.nansum(errors**2, 0) + 1) / (xp.sum(~xp.isnan(errors), 0) + 1)
-            whole, variance = filled(cells), variance.astype(x.dtype)
-            linked = [smooth(keys[3], one, warped, whole, variance) for one in links]
-        return Guessers(denoiser, anchors, linked), trained
+        errors = first_fill(denoiser, shown[tried], room).filled - layout.warped(wanted[tried])
+        variance = (xp.nansum(errors**2, 0) + 1) / (xp.sum(~xp.isnan(errors), 0) + 1)
+        given = warped, filled, variance.astype(x.dtype)
+        linked = [smooth(seed_from(keys[3]), one, *given) for one in links]
+        return Guessers(denoiser, anchors, fetched(linked)), trained
+
+    def first_fit(_: bool) -> tuple[Guessers, Trained, AnyArray]:
+        fewest = _FEWEST_WIDE_STEPS if is_wide(rows, width) else _FEWEST_STEPS
+        steps = np.int32(min(settings.max_steps, max(fewest, _EPOCHS * rows // BATCH)))
+        weights = initial_weights(width, settings.hidden, keys[4])
+        guessers, trained = fit_guessers(shown, weights, steps, _LEARNING_RATE)
+        near = jax.tree.map(lambda part: part[tried], [one.near for one in links])
+        return guessers, trained, _guesses(guessers, settings.graph, shown[tried], near)
 
     progress("Training", 0, 2)
-    fewest = _FEWEST_WIDE_STEPS if is_wide(rows, width) else _FEWEST_STEPS
-    steps = np.int32(min(settings.max_steps, max(fewest, _EPOCHS * rows // BATCH)))
-    weights = initial_weights(width, settings.hidden, keys[2])
-    first, trained = fit_guessers(shown, weights, steps, _LEARNING_RATE)
-
-    # 6. Blend the guesses by their errors on the held-out cells.
-    near = jax.tree.map(lambda part: part[tried], [one.near for one in links])
-    guesses = in_blocks(partial(_guesses, first, settings.graph), (shown[tried], near), block)
-    blend, gain, scores = _fit_blend(guesses, x[tried], held[tried], layout.owner)
+    first, trained, guesses = compiled_ahead(first_fit, held)
     progress("Training", 1, 2)
 
+    # 6. Blend the guesses by their errors on the held-out cells.
+    blend, gain, scores = _fit_blend(guesses, x[tried], held[tried], table.owner)
+
     # 7. Fit again, briefly, with those cells too.
-    steps = xp.maximum(xp.asarray(trained.steps) // _REFIT_DIVISOR, 1)
+    steps = xp.maximum(trained.steps // _REFIT_DIVISOR, 1)
     final, _ = fit_guessers(x, first.denoiser.weights, steps, _LEARNING_RATE / _REFIT_DIVISOR)
     progress("Training", 2, 2)
 
-    scores = xp.asarray(scores) * unit[None] + centre[None]
+    scores = scores * unit[None] + centre[None]
     return Params(centre, unit, final, blend, gain), Findings(tried, scores, trained.history)
 
 
@@ -209,28 +233,27 @@ def sample(
     key: Array, params: Params, x: np.ndarray, count: int, near: Sequence[Near] = ()
 ) -> list[np.ndarray]:
     """`count` copies of `x`, each with its holes drawn from a fit to a new sample of the rows."""
-    guesses, (denoiser, anchors, _) = _all_guesses(params, x, near), params.guessers
-    best, standard = _blended(params, guesses, np), _standard(params, x)
+    (denoiser, anchors, _), standard = params.guessers, _standard(params, x)
+    blend, gain = np.asarray(params.blend), np.asarray(params.gain)
     if anchors is None:  # No row was kept, so these have to do.
-        rows = np.where(np.isnan(x).all(axis=0), _standard(params, best), standard)
+        rows = np.where(np.isnan(x).all(axis=0), _standard(params, predict(params, x)), standard)
     else:
         rows = np.asarray(anchors.cells)
-    blend, gain = np.asarray(params.blend), np.asarray(params.gain)
     nonlinear = 1 - blend[0] - blend[1]
+    found = draws.draw_tables(
+        key, denoiser.layout, rows, standard, count, denoiser.weights, nonlinear
+    )
+    tables = (drawn * params.unit + params.centre for drawn in found)
     # Where linked rows tell much more than the row itself, the draws move to the blend's guess.
     moves = bool(near) & (gain < _CLEAR_GAIN) & ~np.asarray(denoiser.layout.categorical)
-    own = guesses[:, _NETWORK] * params.unit + params.centre
-    tables = []
-    for drawn in draws.draw_tables(
-        key, denoiser.layout, rows, standard, count, denoiser.weights, nonlinear
-    ):
-        drawn = drawn * params.unit + params.centre
-        tables.append(np.where(np.isnan(x), np.where(moves, best + gain * (drawn - own), drawn), x))
-    return tables
-
-
-def _block(rows: int, width: int) -> int:
-    return min(512, 1 << rows.bit_length(), max(8, 2**16 // width))
+    if moves.any():
+        guesses = _all_guesses(params, x, near)
+        best, own = (
+            _blended(params, guesses, np),
+            guesses[:, _NETWORK] * params.unit + params.centre,
+        )
+        tables = (np.where(moves, best + gain * (drawn - own), drawn) for drawn in tables)
+    return [np.where(np.isnan(x), drawn, x) for drawn in tables]
 
 
 def _standard(params: Params, x: AnyArray) -> AnyArray:
@@ -241,7 +264,7 @@ def _standard(params: Params, x: AnyArray) -> AnyArray:
     return xp.clip(standard, -1e6, 1e6).astype(params.blend.dtype)
 
 
-def _examples(key: Array, table: Encoded, xp: ModuleType) -> Hidden:
+def _examples(key: Key, table: Encoded, xp: ModuleType) -> Hidden:
     """For each encoded column, as for the column that owns it."""
     holes = xp.isnan(table.x[:, np.unique(table.owner, return_index=True)[1]])
     hidden = hide_in_patterns(key, holes, 1.0)
@@ -252,22 +275,22 @@ def _all_guesses(params: Params, x: AnyArray, near: Sequence[Near]) -> AnyArray:
     """`[rows, guesses, width]`, standardised."""
     guessers, x = params.guessers, _standard(params, namespace(params, x).asarray(x))
     graph = len(params.blend) > _OWN_GUESSES + len(guessers.linked)
-    block = _block(
-        MOST_ANCHORS if guessers.anchors is None else len(guessers.anchors.cells), x.shape[1]
-    )
-    return in_blocks(partial(_guesses, guessers, graph), (x, list(near)), block)
+    return _guesses(guessers, graph, x, near)
 
 
-def _guesses(guessers: Guessers, graph: bool, rows: tuple[AnyArray, list[Near]]) -> AnyArray:
+def _guesses(guessers: Guessers, graph: bool, x: AnyArray, near: Sequence[Near]) -> AnyArray:
     """`[rows, guesses, width]`, for standard rows and their links."""
-    x, near = rows
-    first = first_fill(guessers.denoiser, x)
+    denoiser, anchors, linked = guessers
+    fitted = MOST_ANCHORS if anchors is None else len(anchors.cells)
+    room = Room.of(fitted, x.shape[1], traced=is_traced(guessers, x))
+    first = first_fill(denoiser, x, room)
     parts = [first.guesses]
-    if graph:
-        parts.append(neighbour_guesses(guessers.anchors, x, first))
-    for model, sets in zip(guessers.linked, near, strict=True):
-        parts.append(linked_guess(model, guessers.denoiser.layout, sets, x, first.filled))
-    return namespace(parts).concatenate(parts).swapaxes(0, 1)
+    if graph and anchors is not None:
+        parts.append(neighbour_guesses(anchors, x, first, room))
+    for model, sets in zip(jax.device_put(linked), near, strict=True):
+        guess = partial(linked_guess, model, denoiser.layout)
+        parts.append(in_blocks(guess, (sets, x, first.filled), room.block))
+    return namespace(parts).concatenate(parts, axis=1)
 
 
 def _blended(params: Params, guesses: AnyArray, xp: ModuleType) -> AnyArray:
@@ -275,14 +298,15 @@ def _blended(params: Params, guesses: AnyArray, xp: ModuleType) -> AnyArray:
     return standard * params.unit[None] + params.centre[None]
 
 
-@jax.jit
-def _fit_blend(guesses: Array, truth: Array, held: Array, owner: Array) -> tuple[Array, ...]:
+def _fit_blend(
+    guesses: AnyArray, truth: AnyArray, held: AnyArray, owner: np.ndarray
+) -> tuple[AnyArray, ...]:
     """The weights, the blend's gain on the network, and the blended guesses."""
-    blend = fit_column_weights(guesses - truth[:, None], held, owner)
-    blended = jnp.sum(guesses * blend[None], axis=1)
+    xp, blend = namespace(guesses), fit_column_weights(guesses - truth[:, None], held, owner)
+    blended = xp.sum(guesses * blend[None], axis=1)
     ours, networks = (
-        jnp.sum(jnp.where(held, x - truth, 0) ** 2, axis=0) for x in (blended, guesses[:, _NETWORK])
+        xp.sum(xp.where(held, x - truth, 0) ** 2, axis=0) for x in (blended, guesses[:, _NETWORK])
     )
     # A few cells can't show a gain, so each column also has some that gain nothing.
-    doubt = 20 * networks / jnp.maximum(held.sum(axis=0), 1) + 1e-12
-    return blend, jnp.sqrt((ours + doubt) / (networks + doubt)), blended
+    doubt = 20 * networks / xp.maximum(held.sum(axis=0, dtype=networks.dtype), 1) + 1e-12
+    return blend, xp.sqrt((ours + doubt) / (networks + doubt)), blended

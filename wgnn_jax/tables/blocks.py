@@ -4,11 +4,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import AnyArray, is_traced, namespace
+from wgnn_jax.tables.host import fetched, running_max
 
 Matrix = TypeVar("Matrix", Array, np.ndarray)
 Rows = TypeVar("Rows")
@@ -48,12 +48,11 @@ def in_blocks(function: Callable[[Rows], Result], rows: Rows, block: int) -> Res
         parts = [
             function(jax.tree.map(lambda x, place=place: x[place], blocks)) for place in places
         ]
-        results = jax.tree.map(lambda *xs: namespace(xs).stack(xs), *parts)
+        results = jax.tree.map(lambda *xs: namespace(xs).stack(xs), *fetched(parts))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
 
 
-def earlier_equals(x: Array) -> Array:
+def earlier_equals(x: AnyArray) -> AnyArray:
     """For each cell, how many of those straight above it are equal to it, with no other between."""
-    places = jnp.arange(len(x))[:, None]
-    starts = jnp.where(x == jnp.roll(x, 1, axis=0), 0, places)
-    return places - lax.cummax(starts, axis=0)
+    xp, places = namespace(x), np.arange(len(x), dtype=np.int32)[:, None]
+    return places - running_max(xp.where(x == xp.roll(x, 1, axis=0), 0, places))

@@ -1,21 +1,31 @@
 """The default imputer's network: an autoencoder that sees the holes and learns on hidden cells."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax.typing import VariableDict
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from wgnn_jax.learning.networks import apply_mlp, init_mlp
+from wgnn_jax.arrays import AnyArray
+from wgnn_jax.graph.compiling import quick_jit
+from wgnn_jax.learning.networks import apply_mlp
 from wgnn_jax.learning.training import Trained, train
-from wgnn_jax.tables.gaussian import AnyGaussian, condition, is_wide
+from wgnn_jax.tables.blocks import in_blocks
+from wgnn_jax.tables.gaussian import AnyGaussian, Gaussian, condition, is_wide
 from wgnn_jax.tables.hiding import Hidden
+from wgnn_jax.tables.host import fetched
+from wgnn_jax.tables.padding import Room, resized
+from wgnn_jax.tables.randomness import Key, seed_from, split, uniform
 from wgnn_jax.tables.warps import Layout
 
 BATCH = 256
+CHECKED_ROWS = 1024  # Early stopping looks at no more rows than this.
 _HIDDEN_SHARE = 0.25  # Of a minibatch's cells, which the network then learns to restore.
 _WEIGHT_DECAY = 0.1
 _WARM_UP_STEPS = 30
@@ -26,6 +36,13 @@ class Denoiser(NamedTuple):
     gaussian: AnyGaussian  # of the warped form
     weights: VariableDict
 
+    def padded(self, width: int) -> "Denoiser":
+        if width == len(self.layout.owner):
+            return self
+        assert isinstance(self.gaussian, Gaussian), "A wide table is not padded."
+        weights = _resized_weights(self.weights, width)
+        return Denoiser(self.layout.padded(width), self.gaussian.resized(width), weights)
+
 
 class Guess(NamedTuple):
     linear: Array  # the Gaussian's, in the warped form
@@ -33,59 +50,118 @@ class Guess(NamedTuple):
     standard: Array  # the network's in the standard form, with log probabilities for categories
 
 
-@jax.jit(static_argnums=(0, 1))
-def initial_weights(width: int, hidden: int, key: Array) -> VariableDict:
-    return init_mlp(key, jnp.zeros((1, 2 * width)), (hidden, hidden), 2 * width)
+class _Cells(NamedTuple):
+    """Rows in both forms."""
+
+    standard: AnyArray
+    warped: AnyArray
+
+
+class _Lesson(NamedTuple):
+    """What the network trains on, with padding."""
+
+    cells: _Cells
+    rows: int  # how many of them are real
+    examples: Hidden
+    shown: AnyArray  # the checked rows, warped
+    held: _Cells  # their held cells, with NaN elsewhere
+    checked: int  # how many of those rows are real
+
+
+def initial_weights(width: int, hidden: int, key: Key) -> VariableDict:
+    """As `nn.MLP` draws them, but with no program to compile for each width."""
+    sizes, layers = (2 * width, hidden, hidden, 2 * width), {}
+    for index, (shape, own) in enumerate(zip(pairwise(sizes), split(key, 3), strict=True)):
+        layers[f"kernel_{index}"] = (2 * uniform(own, shape) - 1) / shape[0] ** 0.5
+        layers[f"bias_{index}"] = np.zeros(shape[1], np.float32)
+    return {"params": layers}
+
+
+def _resized_weights(weights: VariableDict, width: int) -> VariableDict:
+    """The inputs and the outputs each have two halves, with one entry for each column."""
+
+    def halves(x: AnyArray) -> AnyArray:
+        return resized(x.reshape(*x.shape[:-1], 2, -1), width).reshape(*x.shape[:-1], -1)
+
+    layers = fetched(dict(weights["params"]))
+    outputs = {name: halves(layers[name]) for name in ("kernel_2", "bias_2")}
+    return {"params": layers | outputs | {"kernel_0": halves(layers["kernel_0"].T).T}}
 
 
 def denoise(model: Denoiser, warped: Array, holes: Array) -> Guess:
     """The network corrects the Gaussian's fill."""
-    layout, width = model.layout, warped.shape[1]
-    linear = condition(model.gaussian, warped, holes)
-    inputs = jnp.hstack([jnp.clip(linear, -5, 5), 2 * holes - 0.5])
-    outputs = apply_mlp(model.weights, inputs)
+    layout, linear = model.layout, condition(model.gaussian, warped, holes)
+    inputs = jnp.hstack([jnp.clip(linear, -5, 5), (2 * holes - 0.5) * (layout.owner >= 0)[None]])
+    corrections = jnp.split(apply_mlp(model.weights, inputs), 2, axis=1)
     standard = layout.unwarped(linear)
-    logits = layout.log_softmax(jnp.log(jnp.maximum(standard, 0.03)) + outputs[:, width:])
-    standard = jnp.where(layout.categorical[None], logits, standard + outputs[:, width:])
-    return Guess(linear, linear + outputs[:, :width], standard)
+    logits = layout.log_softmax(jnp.log(jnp.maximum(standard, 0.03)) + corrections[1])
+    standard = jnp.where(layout.categorical[None], logits, standard + corrections[1])
+    return Guess(linear, linear + corrections[0], standard)
 
 
-@jax.jit
 def fit_denoiser(
+    key: Key,
     model: Denoiser,
-    x: Array,
-    checked: tuple[Array, Array],
+    x: AnyArray,
+    checked: tuple[AnyArray, AnyArray],
     examples: Hidden,
-    steps: int,
+    steps: ArrayLike,
     rate: float,
-    key: Array,
+    room: Room,
 ) -> Trained[VariableDict]:
     """Learns to restore hidden cells of `x`. `checked` is rows, and their held cells.
 
     Where columns go missing together, half of the rows hide them as one of the `examples` does.
     """
-    layout, warped = model.layout, model.layout.warped(x)
-    batch = min(BATCH, len(x)) if is_wide(*x.shape) else BATCH
 
-    def error(weights: VariableDict, shown: Array, truth: Array, truth_warped: Array) -> Array:
-        guess = denoise(model._replace(weights=weights), shown, jnp.isnan(shown).astype(x.dtype))
-        wanted, truth = ~jnp.isnan(truth), jnp.nan_to_num(truth)
-        squares = (guess.warped - jnp.nan_to_num(truth_warped)) ** 2
+    def in_both_forms(cells: AnyArray, rows: int, fill: float) -> _Cells:
+        forms = cells, model.layout.warped(cells)
+        return _Cells._make(resized(form, rows, room.width, fill=fill) for form in forms)
+
+    most_checked = min(room.rows, CHECKED_ROWS)
+    lesson = _Lesson(
+        cells=in_both_forms(x, room.rows, fill=0),
+        rows=len(x),
+        examples=Hidden(resized(examples.cells, *room), resized(examples.patterned, room.width)),
+        shown=in_both_forms(checked[0], most_checked, fill=0).warped,
+        held=in_both_forms(checked[1], most_checked, fill=np.nan),
+        checked=len(checked[0]),
+    )
+    trained = fetched(_train(model.padded(room.width), lesson, steps, rate, seed_from(key)))
+    return trained._replace(params=_resized_weights(trained.params, x.shape[1]))
+
+
+@quick_jit()
+def _train(
+    model: Denoiser, lesson: _Lesson, steps: Array, rate: float, seed: Array
+) -> Trained[VariableDict]:
+    layout, (x, warped), examples = model.layout, lesson.cells, lesson.examples
+    batch = min(BATCH, len(x)) if is_wide(*x.shape) else BATCH
+    # As one vector, the weights take a few kernels to update, and not a few for each array.
+    start, unravel = ravel_pytree(model.weights)
+
+    def error(weights: Array, shown: Array, cells: _Cells) -> Array:
+        holes = jnp.isnan(shown).astype(x.dtype)
+        guess = denoise(model._replace(weights=unravel(weights)), shown, holes)
+        wanted = ~jnp.isnan(cells.standard)
+        truth, truth_warped = (jnp.where(wanted, form, 0) for form in cells)
+        squares = (guess.warped - truth_warped) ** 2
         squares = squares / 2 + optax.huber_loss(guess.standard, truth, delta=3.0)
         losses = jnp.where(layout.categorical[None], -truth * guess.standard, squares)
-        return jnp.sum(losses * wanted) / len(shown)
+        return jnp.sum(losses * wanted)
 
-    def loss(weights: VariableDict, key: Array) -> Array:
-        draws = jax.random.uniform(key, (batch, 2 + x.shape[1]))
-        rows, example = (draws[:, :2] * len(x)).astype(jnp.int32).T
+    def loss(weights: Array, key: Array) -> Array:
+        # They are drawn a column at a time, so that padding changes none of them.
+        draws = jax.random.uniform(key, (2 + x.shape[1], batch))
+        rows, example = (draws[:2] * lesson.rows).astype(jnp.int32)
         as_example = examples.patterned[None] & (jnp.arange(batch) % 2 == 0)[:, None]
-        at_random = draws[:, 2 + layout.owner] < _HIDDEN_SHARE
+        at_random = (draws[2 + layout.owner].T < _HIDDEN_SHARE) & (layout.owner >= 0)[None]
         hidden = jnp.where(as_example, examples.cells[example], at_random)
-        shown = jnp.where(hidden, jnp.nan, warped[rows])
-        return error(weights, shown, jnp.where(hidden, x[rows], jnp.nan), warped[rows])
+        wanted = _Cells(jnp.where(hidden, x[rows], jnp.nan), warped[rows])
+        return error(weights, jnp.where(hidden, jnp.nan, wanted.warped), wanted) / batch
 
-    def score(weights: VariableDict) -> Array:
-        return -error(weights, layout.warped(checked[0]), checked[1], layout.warped(checked[1]))
+    def score(weights: Array) -> Array:
+        return -error(weights, jnp.asarray(lesson.shown), lesson.held) / lesson.checked
 
     def schedule(step: ArrayLike) -> Array:
         return rate * jnp.minimum((step + 1) / _WARM_UP_STEPS, 1 - step / steps)
@@ -93,21 +169,32 @@ def fit_denoiser(
     optimizer = optax.chain(
         optax.clip_by_global_norm(3.0), optax.adamw(schedule, b2=0.99, weight_decay=_WEIGHT_DECAY)
     )
-    return train(loss, model.weights, optimizer, key, steps, score, steps // 2, every=50)
+    trained = train(
+        loss, start, optimizer, jax.random.key(seed), steps, score, steps // 2, every=50
+    )
+    return Trained(unravel(trained.params), *trained[1:])
 
 
 class FirstFill(NamedTuple):
-    guesses: Array  # [guesses, rows, width], standardised; the last is the network's own
-    filled: Array  # warped
+    guesses: AnyArray  # [rows, guesses, width], standardised; the last is the network's own
+    filled: AnyArray  # warped
 
 
-@jax.jit
-def first_fill(model: Denoiser, x: Array) -> FirstFill:
+def first_fill(model: Denoiser, x: AnyArray, room: Room) -> FirstFill:
     """The guesses that need no other row: the mean, the Gaussian's, and the network's two."""
-    layout, holes, warped = model.layout, jnp.isnan(x), model.layout.warped(x)
-    guess, categorical = denoise(model, warped, holes.astype(x.dtype)), layout.categorical[None]
+    padded = jax.device_put(model.padded(room.width))
+    warped = resized(fetched(model.layout).warped(x), room.width)
+    found = in_blocks(lambda part: _first_fill(padded, part), warped, room.block)
+    return FirstFill._make(resized(part, x.shape[1]) for part in found)
+
+
+@quick_jit()
+def _first_fill(model: Denoiser, warped: Array) -> FirstFill:
+    layout, holes = model.layout, jnp.isnan(warped)
+    guess = denoise(model, warped, holes.astype(warped.dtype))
+    categorical = layout.categorical[None]
     direct = jnp.where(categorical, jnp.exp(guess.standard), guess.standard)
     indirect = jnp.where(categorical, direct, layout.unwarped(guess.warped))
     mean = jnp.where(categorical, layout.unwarped(model.gaussian.mean[None]), 0 * direct)
     filled = jnp.where(holes, jnp.where(categorical, layout.warped(direct), guess.warped), warped)
-    return FirstFill(jnp.stack([mean, layout.unwarped(guess.linear), indirect, direct]), filled)
+    return FirstFill(jnp.stack([mean, layout.unwarped(guess.linear), indirect, direct], 1), filled)

@@ -15,6 +15,7 @@ from flax.typing import VariableDict
 from jax import Array, lax
 
 from wgnn_jax.arrays import AnyArray, round_up
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.tables.blocks import in_blocks, spread_rows
 from wgnn_jax.tables.denoiser import Denoiser, denoise
 from wgnn_jax.tables.gaussian import condition, draw_holes, fit_gaussian, is_wide
@@ -74,7 +75,7 @@ def _common_values(rows: np.ndarray) -> np.ndarray:
     return common
 
 
-@jax.jit
+@quick_jit()
 def _draw(
     key: Array,
     layout: Layout,

@@ -2,11 +2,11 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from wgnn_jax.tables.blocks import some_rows
 from wgnn_jax.tables.gaussian import fit_gaussian, is_wide
+from wgnn_jax.tables.randomness import Key
 
 # An equation holds if what it leaves is less than this share of each of its terms' spread.
 _NEAR = 0.03
@@ -48,7 +48,7 @@ class Equation:
         filled[:, self.places] -= np.where(freedom != 0, steps[:, None] * freedom, 0)
 
 
-def find_equations(key: jax.Array, values: np.ndarray, places: np.ndarray) -> list[Equation]:
+def find_equations(key: Key, values: np.ndarray, places: np.ndarray) -> list[Equation]:
     """Among the columns of `values` at `places`, which are the numerical ones."""
     x = some_rows(values, min(len(values), _MOST_ROWS))[:, places]
     if len(places) < 2 or len(x) <= _SPARE_ROWS:
@@ -66,7 +66,7 @@ def find_equations(key: jax.Array, values: np.ndarray, places: np.ndarray) -> li
     return sorted(found.values(), key=lambda equation: len(equation.places))
 
 
-def _candidates(key: jax.Array, standard: np.ndarray) -> list[tuple[int, list[int]]]:
+def _candidates(key: Key, standard: np.ndarray) -> list[tuple[int, list[int]]]:
     """Columns that some others may determine: their closest match, or those that EM suggests."""
     seen, cells = (
         (~np.isnan(standard)).astype(np.float32),

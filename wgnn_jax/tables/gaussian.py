@@ -5,10 +5,15 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from wgnn_jax.arrays import matmul
+from wgnn_jax.arrays import AnyArray, is_traced, matmul, round_up
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.tables.blocks import some_rows
+from wgnn_jax.tables.host import fetched
+from wgnn_jax.tables.padding import Room, resized
+from wgnn_jax.tables.randomness import Key, normal
 
 _EM_ROUNDS = 16
 # EM runs on a number of rows in about this range; and for the low-rank form, on this many cells.
@@ -21,8 +26,14 @@ _LEAST_NOISE = 2e-3
 
 
 class Gaussian(NamedTuple):
-    mean: Array
-    precision: Array
+    mean: AnyArray
+    precision: AnyArray
+
+    def resized(self, width: int) -> "Gaussian":
+        """With fewer columns; or with more, which are independent of the others."""
+        precision = resized(self.precision, width, width)
+        added = np.diag(np.arange(width) >= len(self.mean)).astype(precision.dtype)
+        return Gaussian(resized(self.mean, width), precision + added)
 
     @property
     def solver_steps(self) -> int:
@@ -131,29 +142,39 @@ def rows_to_fit(rows: int, width: int) -> int:
     return min(rows * max(_FEWEST_ROWS // rows, 1), _MOST_ROWS)
 
 
-@jax.jit
-def fit_gaussian(key: Array, x: Array, shrinkage: float = 1.0) -> AnyGaussian:
+def fit_gaussian(key: Key, x: AnyArray, shrinkage: float = 1.0) -> AnyGaussian:
     """By stochastic EM. `x` has NaN in its holes, and columns of about unit variance.
 
     The fewer rows for each column, the more the covariance is shrunk; `shrinkage` scales that.
     """
     (rows, width), count = x.shape, rows_to_fit(*x.shape)
-    sample = some_rows(x, count)
-    noise = jax.random.normal(key, sample.shape, x.dtype)
+    sample, noise = some_rows(x, count), normal(key, (count, width)).astype(x.dtype)
     if is_wide(rows, width):
-        return _fit_factors(sample, noise)
-    identity, ridge = jnp.eye(width, dtype=x.dtype), shrinkage * (5e-4 + 0.1 * width / rows)
+        return fetched(_fit_factors(sample, noise))
+    if not is_traced(sample, noise):
+        shape = round_up(count, _FEWEST_ROWS // 2), Room.of(rows, width).width
+        sample, noise = resized(sample, *shape), resized(noise, *shape)
+    ridge = shrinkage * (5e-4 + 0.1 * width / rows)
+    return _fit_covariance(sample, noise, count, ridge).resized(width)
+
+
+@quick_jit()
+def _fit_covariance(x: Array, noise: Array, count: int, ridge: float) -> Gaussian:
+    """The rows past the first `count`, and any columns of padding, are zeros."""
+    identity, is_row = jnp.eye(x.shape[1], dtype=x.dtype), jnp.arange(len(x))[:, None] < count
 
     def step(_: Array, model: Gaussian) -> Gaussian:
-        drawn = draw_holes(model, sample, noise)
-        centred = drawn - drawn.mean(axis=0, keepdims=True)
+        drawn = draw_holes(model, x, noise)
+        mean = drawn.sum(axis=0) / count
+        centred = jnp.where(is_row, drawn - mean[None], 0)
         root = jnp.linalg.cholesky(matmul(centred.T, centred) / count + ridge * identity)
         inverse = jax.scipy.linalg.solve_triangular(root, identity, lower=True)
-        return Gaussian(drawn.mean(axis=0), matmul(inverse.T, inverse))
+        return Gaussian(mean, matmul(inverse.T, inverse))
 
     return lax.fori_loop(0, _EM_ROUNDS, step, Gaussian(0 * identity[0], identity))
 
 
+@quick_jit()
 def _fit_factors(x: Array, noise: Array) -> LowRankGaussian:
     """Each round of EM takes one step of subspace iteration, so no width × width array is made."""
     rows, width = x.shape

@@ -62,10 +62,10 @@ def choose_held(
         seen = rows[~holes[rows, j]][:_MOST_ROWS]
         count = min(int(np.ceil(HELD_SHARE * len(seen))), len(seen) - 1)
         held[:, j] = hold_out(len(values), seen, count, rng)
-    key = jax.random.key(rng.integers(2**31))
-    hidings = [jax.device_get(hide_in_patterns(key, holes, HELD_SHARE))]
+    key = (int(rng.integers(2**31)),)
+    hidings = [hide_in_patterns(key, holes, HELD_SHARE)]
     if order is not None:
-        runs = jax.device_get(hide_in_runs(key, holes[order], HELD_SHARE))
+        runs = hide_in_runs(key, holes[order], HELD_SHARE)
         hidings.append(runs._replace(cells=runs.cells[np.argsort(order)]))
     for cells, patterned in hidings:
         cells = cells & ~holes

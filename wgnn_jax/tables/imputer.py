@@ -116,7 +116,7 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         table, rng = self._table(X, fitting=True), np.random.default_rng(seed)
         is_frame, holes = isinstance(X, pd.DataFrame), table.isna().sum().to_numpy()
         encoder = ColumnEncoder.fit(table, self.kinds, find_ids=is_frame)
-        if method is auto:
+        if reads_relations := method is auto:
             encoder = refine(encoder, table, self.kinds or {}, is_frame)
         if (width := len(encoder.owners)) > MAX_WIDTH:
             raise ValueError(
@@ -126,18 +126,15 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         params: auto.Params | paper.Params | None = None
         relations, held_by_column, curve = Relations(), [], np.empty((0, 2))
         if width:
-            values, key = read_usable(encoder, table), jax.random.key(seed)
+            values = read_usable(encoder, table)
             rows = _sampled_rows(values, _MOST_CELLS // width, rng)
             table, values = table.iloc[rows], values[rows]
-            if method is auto:
-                relations = Relations.find(key, table, encoder, values, settings.graph)
+            if reads_relations:
+                relations = Relations.find((seed,), table, encoder, values, settings.graph)
             held = choose_held(values, rng, relations.order(table))
             given = _encoded(encoder, values), held[:, encoder.owners], settings
-            if method is auto:
-                links = relations.links(table, encoder)
-                params, found = auto.fit_and_check(key, *given, links, progress or ignore)
-            else:
-                params, found = paper.fit_and_check(seed, *given, progress or ignore)
+            links = relations.links(table, encoder)
+            params, found = method.fit_and_check(seed, *given, links, progress or ignore)
             # The held cells are judged as holes would be, with what the relations say of them.
             shown = np.where(held, np.nan, values)
             deduced = relations.learned_from(table, shown).deduce(table, shown)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from wgnn_jax.arrays import AnyArray
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.tables.gaussian import AnyGaussian, fit_gaussian, minimise
 from wgnn_jax.tables.warps import Layout
 
@@ -41,15 +42,15 @@ class Smoothed(NamedTuple):
     keys: AnyArray
 
 
-@jax.jit
-def smooth(key: Array, links: Links, warped: Array, filled: Array, variance: Array) -> Smoothed:
+@quick_jit()
+def smooth(seed: Array, links: Links, warped: Array, filled: Array, variance: Array) -> Smoothed:
     """`filled` is `warped` with guesses from each row alone, whose errors have this `variance`."""
     total = links.near.weights.sum(axis=1, keepdims=True)
     steps = (warped - warped[links.previous]) * jnp.sqrt(links.near.weights[:, :1])
     # Each difference counts in both directions, which gives them a mean of zero.
     signs = 1 - 2 * (jnp.arange(len(warped)) % 2)
     steps = jnp.where(links.previous[:, None] >= 0, steps * signs[:, None], jnp.nan)
-    differences = fit_gaussian(key, steps, 1.0)
+    differences = fit_gaussian(jax.random.key(seed), steps)
     # If the errors of those guesses were an AR(1) series, this would be 1 less its correlation.
     decay = jnp.clip(1 / (2 * variance * differences.precision_diagonal()), 0.01, 1)
     pull = decay / (2 - decay) / variance
@@ -67,9 +68,10 @@ def smooth(key: Array, links: Links, warped: Array, filled: Array, variance: Arr
     return Smoothed(means(solved), differences, pull, links.keys)
 
 
-@jax.jit
-def linked_guess(model: Smoothed, layout: Layout, near: Near, x: Array, filled: Array) -> Array:
-    """`[1, rows, width]`, for standard rows `x` and their warped fill from each row alone."""
+@quick_jit()
+def linked_guess(model: Smoothed, layout: Layout, rows: tuple[Near, Array, Array]) -> Array:
+    """`[rows, 1, width]`, from the rows' links, standard cells and warped first fill."""
+    near, x, filled = rows
     total, differences = near.weights.sum(axis=1, keepdims=True), model.differences
 
     def times(x: Array) -> Array:
@@ -78,7 +80,7 @@ def linked_guess(model: Smoothed, layout: Layout, near: Near, x: Array, filled: 
     pull = differences.times_precision(_weighted(model.means, near)) + model.pull[None] * filled
     scale = jnp.isnan(x) / (total * differences.precision_diagonal()[None] + model.pull[None])
     solved = minimise(times, pull, filled, scale, differences.solver_steps)
-    return layout.unwarped(jnp.where(model.keys[None], filled, solved))[None]
+    return layout.unwarped(jnp.where(model.keys[None], filled, solved))[:, None]
 
 
 def _weighted(means: Array, near: Near) -> Array:

@@ -4,7 +4,7 @@ It takes and returns one-hot encoded rows. The numbered steps are those of docs/
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -22,6 +22,7 @@ from wgnn_jax.nn.ginn import GINN
 from wgnn_jax.tables import adversarial
 from wgnn_jax.tables.draws import draw_tables
 from wgnn_jax.tables.held_cells import Encoded, Findings, standardise
+from wgnn_jax.tables.links import Links
 from wgnn_jax.tables.neighbours import MOST_ANCHORS
 
 
@@ -53,9 +54,17 @@ def choose_settings(given: Mapping[str, object]) -> Settings:
 
 
 def fit_and_check(
-    seed: int, table: Encoded, held: np.ndarray, settings: Settings, progress: Progress
+    seed: int,
+    table: Encoded,
+    held: np.ndarray,
+    settings: Settings,
+    links: Sequence[Links],
+    progress: Progress,
 ) -> tuple[Params, Findings]:
-    """Learn to fill the table. The cells marked in `held` only stop the training."""
+    """Learn to fill the table. The cells marked in `held` only stop the training.
+
+    The published method looks for no `links` between rows, so it is given none.
+    """
     progress("Training", 0, 1)
     (x, owner, categorical, _), dtype = table, jax.dtypes.canonicalize_dtype(float)
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Hashable
 from typing import Self
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -16,6 +15,7 @@ from wgnn_jax.tables.copies import Copies, constant_columns
 from wgnn_jax.tables.equations import Equation, find_equations
 from wgnn_jax.tables.linking import Linking, find_clock
 from wgnn_jax.tables.links import Links, Near
+from wgnn_jax.tables.randomness import Key
 
 _SUBJECT = re.compile(
     r"(?i)(patient|subject|participant|person|customer|user|household|site|station|sensor|country|firm)s?"
@@ -37,7 +37,7 @@ class Relations:
     @classmethod
     def find(
         cls,
-        key: jax.Array,
+        key: Key,
         table: pd.DataFrame,
         encoder: ColumnEncoder,
         values: np.ndarray,
