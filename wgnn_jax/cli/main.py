@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import importlib
 import inspect
 import io
 import logging
@@ -11,6 +12,7 @@ import sys
 import typer
 
 from wgnn_jax.cli.flags import EDGES, HIDING, NODES, READING, RESULTS, TABLE, Flags, restore, takes
+from wgnn_jax.cli.imports import put_off
 
 app = typer.Typer(
     help="Learn from graphs, ratings and tables with holes.",
@@ -92,14 +94,13 @@ def impute(flags: Flags) -> None:
 )
 def predict(flags: Flags) -> None:
     """Apply a saved model, with the input and output flags of the command that fitted it."""
-    from wgnn_jax.cli import nodes, ratings, tables
     from wgnn_jax.io.models import read_model
 
     model, notes = read_model(flags.model)
     # Forgetting --missing or --weight here would misread the files without a sign.
     restore(flags, notes.flags)
-    job = {"WGNNCompleter": ratings, "GINNImputer": tables}.get(type(model).__name__, nodes)
-    job.predict(flags, model, notes)
+    job = {"WGNNCompleter": "ratings", "GINNImputer": "tables"}.get(type(model).__name__, "nodes")
+    importlib.import_module(f"wgnn_jax.cli.{job}").predict(flags, model, notes)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -110,6 +111,8 @@ def main(arguments: list[str] | None = None) -> None:
     # Collecting the libraries' many objects, while they load and at exit, would take a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # scikit-learn's base classes import it, which takes three times as long as all else in them.
+    put_off("scipy.stats")
     # As for Ctrl-C, so that a draft is removed.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator
 
 from wgnn_jax.cli.flags import READING, Flags, pick
 from wgnn_jax.io.description import describe, describe_in_words
@@ -15,6 +15,9 @@ from wgnn_jax.io.models import CommandNotes, write_model
 from wgnn_jax.io.output import FORMATS, check_output, write_table
 from wgnn_jax.io.reading import Expected, Reading
 from wgnn_jax.io.tables import Table, read_table
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 _INPUTS = "file model edges nodes user_graph item_graph pairs"
 
@@ -69,7 +72,7 @@ class Run:
 
     def finish(
         self,
-        model: BaseEstimator | None = None,
+        model: "BaseEstimator | None" = None,
         sections: Callable[[ModuleType], list] | None = None,
     ) -> None:
         """`sections` makes the report's, from the module `plots`, which is slow to import."""

@@ -19,7 +19,6 @@ from wgnn_jax.io.output import FORMATS
 from wgnn_jax.io.tables import Table
 from wgnn_jax.io.values import attributes, attributes_as_fitted
 from wgnn_jax.learning.progress import ignore
-from wgnn_jax.nodes.filling.attributes import fill_table
 from wgnn_jax.tables.held_cells import choose_held, held_cells, summarise
 
 _LISTED_COLUMNS = 60
@@ -109,6 +108,8 @@ def _along_graph(
     graph: jraph.GraphsTuple, holed: pd.DataFrame, kinds: dict[Hashable, str], seed: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The filled table; and its summary, from another fill with some cells held out."""
+    from wgnn_jax.nodes.filling.attributes import fill_table  # A plain table needs none of it.
+
     encoder = ColumnEncoder.fit(holed, kinds)
     values = encoder.read(holed)
     held = choose_held(values, np.random.default_rng(seed))

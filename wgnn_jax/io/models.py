@@ -3,6 +3,8 @@
 docs/architecture.md describes the format, and how to change it.
 """
 
+from __future__ import annotations
+
 import dataclasses
 import hashlib
 import inspect
@@ -12,15 +14,17 @@ import pkgutil
 import weakref
 from collections.abc import Hashable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import safetensors.numpy
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from wgnn_jax.io import format_1
 from wgnn_jax.io.output import replacing
 from wgnn_jax.io.trees import Arrays, Tree, build, from_json, to_json
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 FORMAT_VERSION = 2
 
@@ -71,6 +75,8 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
         ['model.wgnn']
         >>> folder.cleanup()
     """
+    from sklearn.utils.validation import check_is_fitted  # Not every command has a model.
+
     _kind_of(model)
     check_is_fitted(model)
     curve, notes = _loaded.get(model, (None, CommandNotes()))

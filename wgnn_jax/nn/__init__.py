@@ -1,7 +1,5 @@
 """Flax (Linen) modules."""
 
-from wgnn_jax.nn.conv import WGNN, BarycenterConv
-from wgnn_jax.nn.ginn import GINN, ImputingClassifier
-from wgnn_jax.nn.heads import MLP
+import lazy_loader
 
-__all__ = ["GINN", "MLP", "WGNN", "BarycenterConv", "ImputingClassifier"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

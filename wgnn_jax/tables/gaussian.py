@@ -16,6 +16,8 @@ from wgnn_jax.tables.padding import Room, resized
 from wgnn_jax.tables.randomness import Key, normal
 
 _EM_ROUNDS = 16
+# Each round starts its solver from the last round's draws, and so needs only this many steps.
+_STEPS_A_ROUND = 4
 # EM runs on a number of rows in about this range; and for the low-rank form, on this many cells.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 4096, 16_384, 2**21
 # The low-rank form is used past the second width, and past the first if the rows are fewer.
@@ -88,9 +90,14 @@ AnyGaussian: TypeAlias = Gaussian | LowRankGaussian
 
 def condition(model: AnyGaussian, x: Array, holes: Array) -> Array:
     """`x` with the conditional mean where `holes` is 1."""
-    centred = jnp.where(holes > 0, 0, x - model.mean[None])
-    scale = holes / model.precision_diagonal()[None]
-    return model.mean[None] + minimise(model.times_precision, 0, centred, scale, model.solver_steps)
+    start = jnp.where(holes > 0, model.mean[None], x)
+    return _towards_mean(model, start, holes, model.solver_steps)
+
+
+def _towards_mean(model: AnyGaussian, x: Array, holes: Array, steps: int) -> Array:
+    """`x`, with its guesses in the `holes` moved towards their conditional mean."""
+    scale, mean = holes / model.precision_diagonal()[None], model.mean[None]
+    return mean + minimise(model.times_precision, 0, x - mean, scale, steps)
 
 
 def draw_holes(model: AnyGaussian, x: Array, noise: Array) -> Array:
@@ -162,16 +169,21 @@ def fit_gaussian(key: Key, x: AnyArray, shrinkage: float = 1.0) -> AnyGaussian:
 def _fit_covariance(x: Array, noise: Array, count: int, ridge: float) -> Gaussian:
     """The rows past the first `count`, and any columns of padding, are zeros."""
     identity, is_row = jnp.eye(x.shape[1], dtype=x.dtype), jnp.arange(len(x))[:, None] < count
+    holes = jnp.isnan(x)
 
-    def step(_: Array, model: Gaussian) -> Gaussian:
-        drawn = draw_holes(model, x, noise)
+    def step(_: Array, last: tuple[Gaussian, Array]) -> tuple[Gaussian, Array]:
+        # As in `draw_holes`.
+        (model, drawn), free = last, last[0].deviations(noise)
+        rest = _towards_mean(model, drawn - free, holes.astype(x.dtype), _STEPS_A_ROUND)
+        drawn = jnp.where(holes, free + rest, x)
         mean = drawn.sum(axis=0) / count
         centred = jnp.where(is_row, drawn - mean[None], 0)
         root = jnp.linalg.cholesky(matmul(centred.T, centred) / count + ridge * identity)
         inverse = jax.scipy.linalg.solve_triangular(root, identity, lower=True)
-        return Gaussian(mean, matmul(inverse.T, inverse))
+        return Gaussian(mean, matmul(inverse.T, inverse)), drawn
 
-    return lax.fori_loop(0, _EM_ROUNDS, step, Gaussian(0 * identity[0], identity))
+    start = Gaussian(0 * identity[0], identity), jnp.where(holes, 0, x)
+    return lax.fori_loop(0, _EM_ROUNDS, step, start)[0]
 
 
 @quick_jit()

@@ -4,8 +4,6 @@ import re
 from functools import partial
 from pathlib import Path
 
-import clevercsv
-
 from wgnn_jax.io.formats.files import Text, read_text, suffix_of
 from wgnn_jax.io.formats.grid import Grid, tidy
 from wgnn_jax.io.formats.records import Dialect, read_fields, records, split_lines
@@ -15,6 +13,7 @@ from wgnn_jax.io.reading import SAMPLED_ROWS, Contents, Expected, Fills, Reading
 
 # Above a table: a comment, Excel's note of the separator, or a fence copied from Markdown.
 _PREAMBLE = re.compile(r'[#%]+(\s|$)|"?sep=."?\s*$|```')
+_PLAIN_LINE = re.compile(r"(?=.*,)[\w .,&+%()-]*\r?\n?", re.ASCII)
 # The table's start is looked for in this many bytes, and its dialect in fewer.
 _SAMPLED_BYTES, _DIALECT_CHARACTERS, _DIALECT_LINES = 2**22, 2**15, 100
 
@@ -74,7 +73,12 @@ def _first_lines(utf8: bytes, count: int) -> list[str]:
 
 
 def _find_dialect(lines: list[str]) -> Dialect:
-    sample = "".join(lines[:_DIALECT_LINES])[:_DIALECT_CHARACTERS]
+    lines = lines[:_DIALECT_LINES]
+    if len({line.count(",") for line in lines}) == 1 and all(map(_PLAIN_LINE.fullmatch, lines)):
+        return Dialect(",", None)
+    import clevercsv  # It is slow to load, and would say the same of such lines.
+
+    sample = "".join(lines)[:_DIALECT_CHARACTERS]
     # The library knows separators of one character. A bar stands in for `::`.
     doubled = "::" in sample and "|" not in sample
     found = clevercsv.Detector().detect(
