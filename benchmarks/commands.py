@@ -75,7 +75,8 @@ CASES: dict[str, tuple[Input, Input]] = {
 
 def timed(line: str, folder: Path) -> float:
     """The seconds that `python -m LINE` takes in `folder`, which also holds its cache."""
-    environment = os.environ | {"WGNN_CACHE": str(folder / "cache"), "PYTHONPATH": str(ROOT)}
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"WGNN_CACHE": str(folder / "cache"), "PYTHONPATH": paths}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
     arguments = [sys.executable, "-m", *line.split()]
     began = time.perf_counter()

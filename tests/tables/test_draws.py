@@ -98,6 +98,6 @@ def test_a_wide_table_gets_a_low_rank_gaussian(rng):
     signal = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 200)) / 2
     holes = rng.random(signal.shape) < 0.2
     x = np.where(holes, np.nan, signal + 0.2 * rng.normal(size=signal.shape)).astype(np.float32)
-    model = fit_gaussian(KEY, x)
+    model = fit_gaussian((0,), x)
     assert isinstance(model, LowRankGaussian)
     assert np.std((condition(model, x, holes.astype(np.float32)) - signal)[holes]) < 0.15
