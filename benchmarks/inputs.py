@@ -67,3 +67,14 @@ def table(rows: int) -> pd.DataFrame:
     for name in columns.columns[:3]:
         columns[name] = pd.cut(columns[name], 4, labels=list("abcd"))
     return wg.hide_attributes(columns, 0.3)
+
+
+def visits(rows: int) -> pd.DataFrame:
+    """Twenty days for each patient: a year of birth, six drifting readings and a sum of three."""
+    rng, (patient, day) = np.random.default_rng(0), np.divmod(np.arange(rows), 20)
+    drift = rng.normal(size=(patient[-1] + 1, 20, 6)).cumsum(axis=1)[patient, day]
+    columns = pd.DataFrame(drift.round(1)).add_prefix("c")
+    columns["total"] = columns.iloc[:, :3].sum(axis=1)
+    columns["born"] = rng.integers(1940, 2000, rows)[patient]
+    dates = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")
+    return wg.hide_attributes(columns, 0.3).assign(patient_id=patient, date=dates)

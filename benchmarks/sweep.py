@@ -82,6 +82,11 @@ def table_file(size: int) -> Job:
     return "impute table.csv --output out.csv"
 
 
+def draws(size: int) -> Job:
+    table = inputs.table(size)
+    return partial(wg.GINNImputer(max_steps=100).fit(table).sample, table, 2)
+
+
 def saved_classifier(size: int) -> Job:
     command(graph_files(f"classify {_FILES} --label y --save model", size))
     return f"predict model {_FILES}"
@@ -118,6 +123,11 @@ FEATURES: dict[str, tuple[tuple[int, ...], Callable[[int], Job]]] = {
         (1000, 30_000, 300_000),
         lambda size: partial(wg.GINNImputer().fit_transform, inputs.table(size)),
     ),
+    "impute, relations": (
+        _ROWS,
+        lambda size: partial(wg.GINNImputer().fit_transform, inputs.visits(size)),
+    ),
+    "two draws": (_ROWS, draws),
     "read": (_NODES, partial(graph_files, lambda: wg.read_graph("edges.csv", "nodes.csv"))),
     "save and load": (_NODES, save_and_load),
     "wgnn embed": (_NODES, partial(graph_files, f"embed {_FILES}")),

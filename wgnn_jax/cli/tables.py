@@ -140,7 +140,7 @@ def _tell(run: Run, summary: pd.DataFrame) -> None:
 def _write(
     run: Run, table: Table, holed: pd.DataFrame, filled: pd.DataFrame, draws: list[pd.DataFrame]
 ) -> None:
-    fills = find_fills(table, holed, filled)
+    fills = find_fills(table, holed, filled, as_text=not run.flags.draws)
     done = sum(len(fill.rows) for fill in fills.values())
     left = int(holed.isna().sum().sum()) - done
     where = "unmodelled columns" + (", formulas or merged cells" if table.contents.locked else "")

@@ -17,8 +17,13 @@ def output_formats(source: Path) -> tuple[str, ...]:
     return tuple(filter(None, dict.fromkeys([*FORMATS, suffix_of(source), source.suffix.lower()])))
 
 
-def find_fills(table: Table, holed: pd.DataFrame, filled: pd.DataFrame) -> Fills:
-    """`holed` is some of the table's columns as they were read, and `filled` the same, filled."""
+def find_fills(
+    table: Table, holed: pd.DataFrame, filled: pd.DataFrame, as_text: bool = True
+) -> Fills:
+    """`holed` is some of the table's columns as they were read, and `filled` the same, filled.
+
+    With `as_text`, each fill is also written as the file writes its column.
+    """
     fills = {}
     for place, name in enumerate(table.columns):
         if name in filled:
@@ -26,7 +31,8 @@ def find_fills(table: Table, holed: pd.DataFrame, filled: pd.DataFrame) -> Fills
             changed[table.contents.locked.get(place, [])] = False
             if changed.any():
                 values, write = filled[name][changed], table.styles[name].write
-                fills[place] = Fill(np.flatnonzero(changed), values, write(values) if write else [])
+                texts = write(values) if write and as_text else []
+                fills[place] = Fill(np.flatnonzero(changed), values, texts)
     return fills
 
 
@@ -45,7 +51,10 @@ def write_draws(path: Path, table: Table, holed: pd.DataFrame, draws: list[pd.Da
         raise ValueError(
             f"{table.name} has a column {min(taken)!r}, which the draws need. Rename it."
         )
-    parts = [_whole(table, x, find_fills(table, holed, x), as_typed=False) for x in (holed, *draws)]
+    parts = [
+        _whole(table, x, find_fills(table, holed, x, as_text=False), as_typed=False)
+        for x in (holed, *draws)
+    ]
     long = pd.concat(parts, keys=range(len(parts)), names=[".imp", ".id"]).reset_index()
     write_table(path, long.assign(**{".id": long[".id"] + 1}))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 
-import jax
 import jraph
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from wgnn_jax.columns.graph_rows import join_graph
 from wgnn_jax.graph.construct import GraphLike, as_graph, count_nodes
 from wgnn_jax.graph.means import diffusion
 from wgnn_jax.learning.progress import Progress, ignore
-from wgnn_jax.learning.settings import seed_of
+from wgnn_jax.learning.settings import key_of, seed_of
 from wgnn_jax.memory import check_memory
 from wgnn_jax.nodes.attributes import (
     Matrix,
@@ -122,13 +121,13 @@ def _fill(
 
     # Then guess again with nothing hidden, and blend.
     nobody = np.zeros_like(blank)
-    svd = columns.factorise(jax.random.key(seed), nobody, nobody)
+    svd = columns.factorise(key_of(seed), nobody, nobody)
     factors = with_nearby(walk, svd.scores, svd.share, svd.s)
     filled = np.empty((len(blank), len(columns.wanted)), columns.attributes.values.dtype)
     for done, block in enumerate(columns.blocks):
         progress("Filling", done, len(columns.blocks))
         cells, loadings = columns.cells(block, svd.vt)
-        guessed = np.asarray(guesses(walk, cells, factors, loadings, columns.groups_of(block)))
+        guessed = np.asarray(guesses(walk, cells, factors, loadings, columns.regressed_groups))
         guessed = guessed[..., : block.stop - block.start]
         for_others, for_blank = (w[block].T.astype(guessed.dtype, order="C") for w in weights)
         blend = np.einsum("gnj,gj->nj", guessed, for_others)

@@ -10,11 +10,16 @@ from jax import Array
 from wgnn_jax.embedding.svd import truncated_svd
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
 from wgnn_jax.nodes.attributes import Attributes
+from wgnn_jax.nodes.filling.regression import WIDEST
 
 # The factors through which a node's other attributes inform a hole.
 _RANK = 48
-# A block has about this many cells, within these limits on its columns.
-_BLOCK_CELLS = 2**22
+# The factors of a dense table are fitted to at most this many nodes for each of its columns, or to
+# the second number if that is more.
+_NODES_A_COLUMN, _FITTED_NODES = 256, 2**15
+# A block has about this many cells, within these limits on its columns. A hop over a large graph
+# waits on memory for each edge, so it costs less for each cell of a wider block.
+_BLOCK_CELLS = 2**24
 _NARROWEST, _WIDEST = 32, 128
 
 
@@ -34,7 +39,8 @@ class ColumnBlocks:
     """
 
     def __init__(self, attributes: Attributes, wanted: np.ndarray, groups: np.ndarray) -> None:
-        x, self.attributes, self.wanted, self.groups = attributes.values, attributes, wanted, groups
+        x, self.attributes, self.wanted = attributes.values, attributes, wanted
+        self._groups = groups
         self.blank = attributes.row_holes == x.shape[1]
         self.blocks = list(_blocks(groups, x.shape[0]))
         self._width = max(block.stop - block.start for block in self.blocks)
@@ -45,8 +51,9 @@ class ColumnBlocks:
             scaled.data /= self._spread[x.indices]
         else:
             self._offset = np.zeros_like(self._centre)
-            scaled = (x - self._centre.astype(x.dtype)) / self._spread.astype(x.dtype)
-            scaled = scaled.astype(np.float32)
+            scaled = x - self._centre.astype(x.dtype)
+            scaled /= self._spread.astype(x.dtype)
+            scaled = scaled.astype(np.float32, copy=False)
         self._scaled = dataclasses.replace(attributes, values=scaled)
         self._own = jax.device_put(self._scaled.filled(self._offset, centred=True))
 
@@ -55,31 +62,50 @@ class ColumnBlocks:
 
         The `emptied` nodes are scored as if they had no attributes. Both are `[nodes]` booleans.
         """
-        kept = _without(self._own, probes)
+        own, width = self._own, self._own.shape[1]
+        most = max(_NODES_A_COLUMN * width, _FITTED_NODES)
+        if not isinstance(own, SparseMatrix) and len(given := np.flatnonzero(~self.blank)) > most:
+            chosen = np.random.default_rng(0).choice(given, most, replace=False)
+            own, probes = np.asarray(own)[chosen], probes[chosen]
+        kept = _without(own, probes)
         s, vt = map(np.asarray, truncated_svd(kept, _RANK, key, iterations=2)[1:])
-        share = np.where(emptied, 1, self.attributes.row_holes / self._own.shape[1])[:, None]
+        share = np.where(emptied, 1, self.attributes.row_holes / width)[:, None]
         scores = multiply(_without(self._own, emptied), vt.T)
         return Factorised(scores, share.astype(vt.dtype), s, vt)
 
     def cells(self, block: slice, vt: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A block's scaled cells and its columns of `vt`, padded so that blocks share a program."""
-        columns = self.wanted[block]
-        padding, offset = ((0, 0), (0, self._width - len(columns))), self._offset[columns]
-        cells = self._scaled.dense_columns(columns).astype(vt.dtype) - offset.astype(vt.dtype)
-        return np.pad(cells, padding), np.pad(vt[:, columns], padding)
+        columns = self._columns(block)
+        padding = (0, 0), (0, self._width - (block.stop - block.start))
+        cells = self._scaled.dense_columns(columns).astype(vt.dtype, copy=False)
+        cells = np.pad(cells - self._offset[columns].astype(vt.dtype), padding)
+        return cells, np.pad(vt[:, columns], padding)
 
-    def groups_of(self, block: slice) -> np.ndarray:
-        """The groups of the columns that `cells` gives."""
-        return np.pad(self.groups[block], (0, self._width - (block.stop - block.start)), "edge")
+    def groups(self, block: slice) -> np.ndarray:
+        """Those of a block's columns, counted from 0."""
+        return self._groups[block] - self._groups[block.start]
+
+    @property
+    def regressed_groups(self) -> np.ndarray | None:
+        """The columns' groups, if they are few enough for a regression each; else None."""
+        return self._groups if len(self._groups) <= WIDEST else None
 
     def with_fills(self, block: slice, fills: np.ndarray) -> np.ndarray:
         """A block's cells as given, with the scaled `fills` in its holes, inside its range."""
-        columns = self.wanted[block]
+        columns = self._columns(block)
         given = self.attributes.dense_columns(columns)
         # A column with no value at all has no range, and is filled with zeros.
         low, high = (np.nan_to_num(extreme.reduce(given)) for extreme in (np.fmin, np.fmax))
-        fills = np.clip(self._centre[columns] + self._spread[columns] * fills, low, high)
-        return np.where(np.isnan(given), fills, given)
+        fills = self._spread[columns] * fills
+        fills += self._centre[columns]
+        np.clip(fills, low, high, out=fills)
+        np.copyto(fills, given, where=~np.isnan(given))
+        return fills
+
+    def _columns(self, block: slice) -> np.ndarray | slice:
+        """As a slice where they are one, since NumPy is slow to gather columns."""
+        columns = self.wanted[block]
+        return slice(columns[0], columns[-1] + 1) if (np.diff(columns) == 1).all() else columns
 
 
 def _blocks(groups: np.ndarray, nodes: int) -> Iterator[slice]:
@@ -93,7 +119,9 @@ def _blocks(groups: np.ndarray, nodes: int) -> Iterator[slice]:
         start = stop
 
 
-def _without(own: Array | SparseMatrix, nodes: np.ndarray) -> Array | np.ndarray | SparseMatrix:
+def _without(
+    own: Array | np.ndarray | SparseMatrix, nodes: np.ndarray
+) -> Array | np.ndarray | SparseMatrix:
     """With zeros in the rows of the `nodes` that are marked True."""
     if not nodes.any():
         return own

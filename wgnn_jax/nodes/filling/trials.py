@@ -8,9 +8,11 @@ import numpy as np
 from jax import Array
 
 from wgnn_jax.arrays import round_up
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.learning.holdout import deal
 from wgnn_jax.learning.progress import Progress
+from wgnn_jax.learning.settings import key_of
 from wgnn_jax.nodes.filling.blocks import ColumnBlocks
 from wgnn_jax.nodes.filling.guesses import GUESSES, guesses, with_nearby
 
@@ -33,7 +35,7 @@ def hidden_cell_moments(
     The first is `[2, folds, columns, guesses + 1, guesses + 1]`, with the truth last. In both, the
     first axis is for probes that kept some attributes, and then for those that lost them all.
     """
-    rng, key, blank = np.random.default_rng(seed), jax.random.key(seed), columns.blank
+    rng, key, blank = np.random.default_rng(seed), key_of(seed), columns.blank
     nodes, width = rng.permutation(np.flatnonzero(~blank)), len(columns.wanted)
     for_probes = -(-_PARTS * _ENOUGH_PROBES // len(nodes))
     for_cells = -(-_PARTS * _ENOUGH_CELLS // (len(nodes) * width + 1))
@@ -72,7 +74,7 @@ def _try_each_block(
     for block in columns.blocks:
         cells, loadings = columns.cells(block, svd.vt)
         hidden, seen = np.zeros(cells.shape, bool), ~np.isnan(cells)
-        group = columns.groups[block] - columns.groups[block.start]
+        group = columns.groups(block)
         drawn = rng.random((probes.sum(), group[-1] + 1)) < _HIDDEN_SHARE
         hidden[probes, : len(group)] = drawn[:, group]
         hidden &= seen & ~emptied[:, None]
@@ -86,11 +88,11 @@ def _try_each_block(
         shown = seen & ~hidden
         cells -= np.where(shown, cells, 0).sum(axis=0) / np.maximum(shown.sum(axis=0), 1)
         holed = np.where(hidden, np.nan, cells)
-        guessed = guesses(walk, holed, factors, loadings, columns.groups_of(block))
+        guessed = guesses(walk, holed, factors, loadings, columns.regressed_groups)
         yield block, guessed, cells, hidden
 
 
-@jax.jit
+@quick_jit()
 def _moments(guessed: Array, truth: Array, counted: Array, folds: Array) -> Array:
     """`folds` is `[folds, nodes]`, padded with positions past the last node."""
     guessed, truth, counted = (
