@@ -273,3 +273,29 @@ def test_help_does_not_import_jax():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Usage" in done.stdout
     assert not re.search(r"\| +jax$", done.stderr, re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"classify {FILES} --label team",
+        f"regress {FILES} --label 0 --ignore team",
+        f"embed {FILES} --ignore team --rank 3",
+        "complete ratings.csv --user-graph edges.csv",
+        "impute nodes.csv --draws 2",
+        "impute nodes.csv --edges edges.csv",
+    ],
+)
+def test_no_program_holds_any_data_so_the_cache_holds_none(wgnn, command, rng, compilations):
+    """A program that had a value or a name in it would be compiled again once that changes."""
+    ratings = pd.DataFrame({"user": IDS * 5, "item": np.arange(300) % 7})
+    for turn in range(2):
+        compilations.clear()
+        ratings.assign(rating=rng.uniform(1, 5 + turn, 300)).to_csv("ratings.csv", index=False)
+        assert wgnn(f"{command} --output out.csv")[0] == 0
+        nodes, edges = (pd.read_csv(name, dtype=str) for name in ("nodes.csv", "edges.csv"))
+        nodes[list("0123")] = nodes[list("0123")].astype(float) * 3 + rng.normal(5, 0.1, (60, 4))
+        nodes["team"] = nodes["team"].replace({"01": "red", "-1": "blue"})
+        nodes[::-1].to_csv("nodes.csv", index=False)
+        edges[::-1].to_csv("edges.csv", index=False)
+    assert compilations == []

@@ -26,7 +26,6 @@ from wgnn_jax.tables import draws
 from wgnn_jax.tables.blocks import in_blocks, spread_rows
 from wgnn_jax.tables.column_weights import fit_column_weights
 from wgnn_jax.tables.denoiser import (
-    BATCH,
     CHECKED_ROWS,
     Denoiser,
     first_fill,
@@ -35,14 +34,15 @@ from wgnn_jax.tables.denoiser import (
 )
 from wgnn_jax.tables.gaussian import fit_gaussian, is_wide
 from wgnn_jax.tables.held_cells import HELD_SHARE, Encoded, Findings, standardise
-from wgnn_jax.tables.hiding import Hidden, hide_in_patterns
+from wgnn_jax.tables.hiding import hide_in_patterns
 from wgnn_jax.tables.host import fetched
 from wgnn_jax.tables.links import Links, Near, Smoothed, linked_guess, smooth
+from wgnn_jax.tables.minibatches import draw_minibatches
 from wgnn_jax.tables.neighbours import MOST_ANCHORS, Anchors, neighbour_guesses, rarity
 from wgnn_jax.tables.padding import Room
 from wgnn_jax.tables.randomness import Key, seed_from, split, uniform
 
-_EPOCHS = 100
+_EPOCHS, _BATCH = 100, 256
 # A wide table has many cells in each row, so it needs fewer steps.
 _FEWEST_STEPS, _FEWEST_WIDE_STEPS = 400, 30
 _LEARNING_RATE = 6e-3
@@ -144,18 +144,21 @@ def _fit(
     progress: Progress,
 ) -> tuple[Params, Findings]:
     xp, (rows, width) = namespace(key, table, held), table.x.shape
-    keys, room = split(key, 5), Room.of(rows, width, traced=xp is not np)
+    keys, room = split(key, 4), Room.of(rows, width, traced=xp is not np)
 
     # 1. Standardise each numerical column, and choose its warp.
     centre, unit, x, layout = standardise(table, xp)
     shown = xp.where(held, np.nan, x)
 
-    # 2. Choose the rows to check on, and examples of how the table's holes fall.
+    # 2. Choose the rows to check on, and minibatches that hide cells as the table's holes fall.
     tried = xp.argsort(~held.any(axis=1) + np.random.default_rng(0).random(rows))[:_BLENDED_ROWS]
     # A table too small to hold any cell out is checked on all its cells.
     wanted, checked = xp.where(held | ~held.any(), x, np.nan), tried[:CHECKED_ROWS]
-    validation, examples = (shown[checked], wanted[checked]), _examples(keys[0], table, xp)
-    kept = spread_rows(rows, min(rows, MOST_ANCHORS))
+    validation, kept = (shown[checked], wanted[checked]), spread_rows(rows, min(rows, MOST_ANCHORS))
+    most_steps = _count_steps(rows, width, settings)
+    batch = min(_BATCH, rows) if is_wide(rows, width) else _BATCH
+    minibatches = draw_minibatches(keys[0], x, table.owner, most_steps, batch)
+    minibatches = minibatches.padded(_count_steps(*room, settings), room.width)
 
     def fit_guessers(
         cells: AnyArray, weights: VariableDict, steps: ArrayLike, rate: float
@@ -163,7 +166,7 @@ def _fit(
         # 3. The Gaussian, and the network that corrects it.
         warped = layout.warped(cells)
         untrained = Denoiser(layout, fit_gaussian(keys[1], warped), weights)
-        trained = fit_denoiser(keys[2], untrained, cells, validation, examples, steps, rate, room)
+        trained = fit_denoiser(untrained, cells, validation, minibatches, steps, rate, room)
         denoiser = untrained._replace(weights=trained.params)
 
         # 4. The rows among which any row finds its neighbours.
@@ -181,10 +184,8 @@ def _fit(
         return Guessers(denoiser, anchors, fetched(linked)), trained
 
     def first_fit(_: bool) -> tuple[Guessers, Trained, AnyArray]:
-        fewest = _FEWEST_WIDE_STEPS if is_wide(rows, width) else _FEWEST_STEPS
-        steps = np.int32(min(settings.max_steps, max(fewest, _EPOCHS * rows // BATCH)))
-        weights = initial_weights(width, settings.hidden, keys[4])
-        guessers, trained = fit_guessers(shown, weights, steps, _LEARNING_RATE)
+        weights = initial_weights(width, settings.hidden, keys[2])
+        guessers, trained = fit_guessers(shown, weights, np.int32(most_steps), _LEARNING_RATE)
         near = jax.tree.map(lambda part: part[tried], [one.near for one in links])
         return guessers, trained, _guesses(guessers, settings.graph, shown[tried], near)
 
@@ -264,11 +265,9 @@ def _standard(params: Params, x: AnyArray) -> AnyArray:
     return xp.clip(standard, -1e6, 1e6).astype(params.blend.dtype)
 
 
-def _examples(key: Key, table: Encoded, xp: ModuleType) -> Hidden:
-    """For each encoded column, as for the column that owns it."""
-    holes = xp.isnan(table.x[:, np.unique(table.owner, return_index=True)[1]])
-    hidden = hide_in_patterns(key, holes, 1.0)
-    return Hidden(*(xp.asarray(part)[..., table.owner] for part in hidden))
+def _count_steps(rows: int, width: int, settings: Settings) -> int:
+    fewest = _FEWEST_WIDE_STEPS if is_wide(rows, width) else _FEWEST_STEPS
+    return min(settings.max_steps, max(fewest, _EPOCHS * rows // _BATCH))
 
 
 def _all_guesses(params: Params, x: AnyArray, near: Sequence[Near]) -> AnyArray:

@@ -17,16 +17,14 @@ from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.learning.networks import apply_mlp
 from wgnn_jax.learning.training import Trained, train
 from wgnn_jax.tables.blocks import in_blocks
-from wgnn_jax.tables.gaussian import AnyGaussian, Gaussian, condition, is_wide
-from wgnn_jax.tables.hiding import Hidden
+from wgnn_jax.tables.gaussian import AnyGaussian, Gaussian, condition
 from wgnn_jax.tables.host import fetched
+from wgnn_jax.tables.minibatches import Minibatches
 from wgnn_jax.tables.padding import Room, resized
-from wgnn_jax.tables.randomness import Key, seed_from, split, uniform
+from wgnn_jax.tables.randomness import Key, split, uniform
 from wgnn_jax.tables.warps import Layout
 
-BATCH = 256
 CHECKED_ROWS = 1024  # Early stopping looks at no more rows than this.
-_HIDDEN_SHARE = 0.25  # Of a minibatch's cells, which the network then learns to restore.
 _WEIGHT_DECAY = 0.1
 _WARM_UP_STEPS = 30
 
@@ -61,8 +59,7 @@ class _Lesson(NamedTuple):
     """What the network trains on, with padding."""
 
     cells: _Cells
-    rows: int  # how many of them are real
-    examples: Hidden
+    minibatches: Minibatches
     shown: AnyArray  # the checked rows, warped
     held: _Cells  # their held cells, with NaN elsewhere
     checked: int  # how many of those rows are real
@@ -100,18 +97,17 @@ def denoise(model: Denoiser, warped: Array, holes: Array) -> Guess:
 
 
 def fit_denoiser(
-    key: Key,
     model: Denoiser,
     x: AnyArray,
     checked: tuple[AnyArray, AnyArray],
-    examples: Hidden,
+    minibatches: Minibatches,
     steps: ArrayLike,
     rate: float,
     room: Room,
 ) -> Trained[VariableDict]:
     """Learns to restore hidden cells of `x`. `checked` is rows, and their held cells.
 
-    Where columns go missing together, half of the rows hide them as one of the `examples` does.
+    The `minibatches` are padded already, and there are at least `steps` of them.
     """
 
     def in_both_forms(cells: AnyArray, rows: int, fill: float) -> _Cells:
@@ -121,22 +117,18 @@ def fit_denoiser(
     most_checked = min(room.rows, CHECKED_ROWS)
     lesson = _Lesson(
         cells=in_both_forms(x, room.rows, fill=0),
-        rows=len(x),
-        examples=Hidden(resized(examples.cells, *room), resized(examples.patterned, room.width)),
+        minibatches=minibatches,
         shown=in_both_forms(checked[0], most_checked, fill=0).warped,
         held=in_both_forms(checked[1], most_checked, fill=np.nan),
         checked=len(checked[0]),
     )
-    trained = fetched(_train(model.padded(room.width), lesson, steps, rate, seed_from(key)))
+    trained = fetched(_train(model.padded(room.width), lesson, steps, rate))
     return trained._replace(params=_resized_weights(trained.params, x.shape[1]))
 
 
 @quick_jit()
-def _train(
-    model: Denoiser, lesson: _Lesson, steps: Array, rate: float, seed: Array
-) -> Trained[VariableDict]:
-    layout, (x, warped), examples = model.layout, lesson.cells, lesson.examples
-    batch = min(BATCH, len(x)) if is_wide(*x.shape) else BATCH
+def _train(model: Denoiser, lesson: _Lesson, steps: Array, rate: float) -> Trained[VariableDict]:
+    layout, (x, warped), minibatches = model.layout, lesson.cells, lesson.minibatches
     # As one vector, the weights take a few kernels to update, and not a few for each array.
     start, unravel = ravel_pytree(model.weights)
 
@@ -150,15 +142,11 @@ def _train(
         losses = jnp.where(layout.categorical[None], -truth * guess.standard, squares)
         return jnp.sum(losses * wanted)
 
-    def loss(weights: Array, key: Array) -> Array:
-        # They are drawn a column at a time, so that padding changes none of them.
-        draws = jax.random.uniform(key, (2 + x.shape[1], batch))
-        rows, example = (draws[:2] * lesson.rows).astype(jnp.int32)
-        as_example = examples.patterned[None] & (jnp.arange(batch) % 2 == 0)[:, None]
-        at_random = (draws[2 + layout.owner].T < _HIDDEN_SHARE) & (layout.owner >= 0)[None]
-        hidden = jnp.where(as_example, examples.cells[example], at_random)
+    def loss(weights: Array, step: Array, _: None) -> tuple[Array, Array]:
+        rows, hidden = minibatches.rows[step], minibatches.masks[minibatches.picks[step]]
         wanted = _Cells(jnp.where(hidden, x[rows], jnp.nan), warped[rows])
-        return error(weights, jnp.where(hidden, jnp.nan, wanted.warped), wanted) / batch
+        shown = jnp.where(hidden, jnp.nan, wanted.warped)
+        return error(weights, shown, wanted) / len(rows), step + 1
 
     def score(weights: Array) -> Array:
         return -error(weights, jnp.asarray(lesson.shown), lesson.held) / lesson.checked
@@ -170,7 +158,7 @@ def _train(
         optax.clip_by_global_norm(3.0), optax.adamw(schedule, b2=0.99, weight_decay=_WEIGHT_DECAY)
     )
     trained = train(
-        loss, start, optimizer, jax.random.key(seed), steps, score, steps // 2, every=50
+        loss, start, optimizer, None, steps, score, steps // 2, every=50, state=jnp.int32(0)
     )
     return Trained(unravel(trained.params), *trained[1:])
 

@@ -91,7 +91,8 @@ def _draw(
     start_key, key = jax.random.split(jax.random.fold_in(key, positions[0]))
     sampled = jax.random.randint(sample_key, (len(rows),), 0, len(rows))
     warped = layout.warped(jnp.vstack([rows[sampled], x]))
-    gaussian = fit_gaussian(fit_key, warped[: len(rows)], 1.0)
+    # Resuming would be quicker, but a saved model would then draw other tables than it did.
+    gaussian = fit_gaussian(fit_key, warped[: len(rows)], resume=False)
     chain = _Chain(
         Denoiser(layout, gaussian, weights or {}), nonlinear, jnp.isnan(warped), common[sampled]
     )

@@ -16,8 +16,7 @@ from wgnn_jax.tables.padding import Room, resized
 from wgnn_jax.tables.randomness import Key, normal
 
 _EM_ROUNDS = 16
-# Each round starts its solver from the last round's draws, and so needs only this many steps.
-_STEPS_A_ROUND = 4
+_RESUMED_STEPS = 4
 # EM runs on a number of rows in about this range; and for the low-rank form, on this many cells.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 4096, 16_384, 2**21
 # The low-rank form is used past the second width, and past the first if the rows are fewer.
@@ -149,33 +148,36 @@ def rows_to_fit(rows: int, width: int) -> int:
     return min(rows * max(_FEWEST_ROWS // rows, 1), _MOST_ROWS)
 
 
-def fit_gaussian(key: Key, x: AnyArray, shrinkage: float = 1.0) -> AnyGaussian:
+def fit_gaussian(key: Key, x: AnyArray, shrinkage: float = 1.0, resume: bool = True) -> AnyGaussian:
     """By stochastic EM. `x` has NaN in its holes, and columns of about unit variance.
 
     The fewer rows for each column, the more the covariance is shrunk; `shrinkage` scales that.
+    If each round's solver may `resume` from the last round's draws, it takes a third of the steps.
     """
     (rows, width), count = x.shape, rows_to_fit(*x.shape)
-    sample, noise = some_rows(x, count), normal(key, (count, width)).astype(x.dtype)
+    sample, noise = some_rows(x, count), normal(key, (count, width), x.dtype)
     if is_wide(rows, width):
         return fetched(_fit_factors(sample, noise))
     if not is_traced(sample, noise):
         shape = round_up(count, _FEWEST_ROWS // 2), Room.of(rows, width).width
         sample, noise = resized(sample, *shape), resized(noise, *shape)
     ridge = shrinkage * (5e-4 + 0.1 * width / rows)
-    return _fit_covariance(sample, noise, count, ridge).resized(width)
+    return _fit_covariance(sample, noise, count, ridge, resume).resized(width)
 
 
-@quick_jit()
-def _fit_covariance(x: Array, noise: Array, count: int, ridge: float) -> Gaussian:
+@quick_jit("resume")
+def _fit_covariance(x: Array, noise: Array, count: int, ridge: float, resume: bool) -> Gaussian:
     """The rows past the first `count`, and any columns of padding, are zeros."""
     identity, is_row = jnp.eye(x.shape[1], dtype=x.dtype), jnp.arange(len(x))[:, None] < count
     holes = jnp.isnan(x)
 
+    def resumed(model: Gaussian, drawn: Array) -> Array:
+        free = model.deviations(noise)  # As in `draw_holes`.
+        rest = _towards_mean(model, drawn - free, holes.astype(x.dtype), _RESUMED_STEPS)
+        return jnp.where(holes, free + rest, x)
+
     def step(_: Array, last: tuple[Gaussian, Array]) -> tuple[Gaussian, Array]:
-        # As in `draw_holes`.
-        (model, drawn), free = last, last[0].deviations(noise)
-        rest = _towards_mean(model, drawn - free, holes.astype(x.dtype), _STEPS_A_ROUND)
-        drawn = jnp.where(holes, free + rest, x)
+        drawn = resumed(*last) if resume else draw_holes(last[0], x, noise)
         mean = drawn.sum(axis=0) / count
         centred = jnp.where(is_row, drawn - mean[None], 0)
         root = jnp.linalg.cholesky(matmul(centred.T, centred) / count + ridge * identity)

@@ -130,11 +130,13 @@ class GINNImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             rows = _sampled_rows(values, _MOST_CELLS // width, rng)
             table, values = table.iloc[rows], values[rows]
             if reads_relations:
-                relations = Relations.find((seed,), table, encoder, values, settings.graph)
+                relations = Relations.find(table, encoder, values, settings.graph)
             held = choose_held(values, rng, relations.order(table))
             given = _encoded(encoder, values), held[:, encoder.owners], settings
             links = relations.links(table, encoder)
             params, found = method.fit_and_check(seed, *given, links, progress or ignore)
+            if reads_relations:
+                relations = relations.with_equations((seed,), encoder, values)
             # The held cells are judged as holes would be, with what the relations say of them.
             shown = np.where(held, np.nan, values)
             deduced = relations.learned_from(table, shown).deduce(table, shown)

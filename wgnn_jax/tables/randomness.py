@@ -28,10 +28,10 @@ def uniform(key: Key, shape: tuple[int, ...]) -> AnyArray:
     return fetched(jax.random.uniform(key, shape, np.float32))
 
 
-def normal(key: Key, shape: tuple[int, ...]) -> AnyArray:
+def normal(key: Key, shape: tuple[int, ...], dtype: np.dtype) -> AnyArray:
     if isinstance(key, tuple):
-        return np.random.default_rng(key).standard_normal(shape, np.float32)
-    return fetched(jax.random.normal(key, shape, np.float32))
+        return np.random.default_rng(key).standard_normal(shape, np.float32).astype(dtype)
+    return fetched(jax.random.normal(key, shape, dtype))
 
 
 def seed_from(key: Key) -> AnyArray:

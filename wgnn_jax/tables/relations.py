@@ -36,22 +36,23 @@ class Relations:
 
     @classmethod
     def find(
-        cls,
-        key: Key,
-        table: pd.DataFrame,
-        encoder: ColumnEncoder,
-        values: np.ndarray,
-        link: bool,
+        cls, table: pd.DataFrame, encoder: ColumnEncoder, values: np.ndarray, link: bool
     ) -> Self:
-        """`values` are the modelled columns of `table`. Rows are linked only if `link` is True."""
+        """All but the equations, in `values`, the modelled columns of `table`.
+
+        Rows are linked only if `link` is True.
+        """
         keys, names, copies = _keys(table, encoder), [c.name for c in encoder.modelled], []
         for name in keys:
             places = constant_columns(table[name], values, _is_id(name))
             if (places := places[[names[place] != name for place in places]]).size:
                 copies.append(Copies.of(table[name], places, values))
+        return cls(copies, linkings=_linkings(table, encoder, values, keys) if link else [])
+
+    def with_equations(self, key: Key, encoder: ColumnEncoder, values: np.ndarray) -> Self:
+        """A fit doesn't need them, and after it their search finds its program compiled."""
         numerical = np.flatnonzero([column.kind == "numerical" for column in encoder.modelled])
-        linkings = _linkings(table, encoder, values, keys) if link else []
-        return cls(copies, find_equations(key, values, numerical), linkings)
+        return dataclasses.replace(self, equations=find_equations(key, values, numerical))
 
     @property
     def keys(self) -> list[Hashable]:
