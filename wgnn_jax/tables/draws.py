@@ -15,6 +15,7 @@ from flax.typing import VariableDict
 from jax import Array, lax
 
 from wgnn_jax.arrays import AnyArray, round_up
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.tables.blocks import in_blocks, spread_rows
 from wgnn_jax.tables.denoiser import Denoiser, denoise
 from wgnn_jax.tables.gaussian import condition, draw_holes, fit_gaussian, is_wide
@@ -74,7 +75,7 @@ def _common_values(rows: np.ndarray) -> np.ndarray:
     return common
 
 
-@jax.jit
+@quick_jit()
 def _draw(
     key: Array,
     layout: Layout,
@@ -90,7 +91,8 @@ def _draw(
     start_key, key = jax.random.split(jax.random.fold_in(key, positions[0]))
     sampled = jax.random.randint(sample_key, (len(rows),), 0, len(rows))
     warped = layout.warped(jnp.vstack([rows[sampled], x]))
-    gaussian = fit_gaussian(fit_key, warped[: len(rows)], 1.0)
+    # Resuming would be quicker, but a saved model would then draw other tables than it did.
+    gaussian = fit_gaussian(fit_key, warped[: len(rows)], resume=False)
     chain = _Chain(
         Denoiser(layout, gaussian, weights or {}), nonlinear, jnp.isnan(warped), common[sampled]
     )

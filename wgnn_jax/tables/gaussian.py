@@ -5,12 +5,18 @@ from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from wgnn_jax.arrays import matmul
+from wgnn_jax.arrays import AnyArray, is_traced, matmul, round_up
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.tables.blocks import some_rows
+from wgnn_jax.tables.host import fetched
+from wgnn_jax.tables.padding import Room, resized
+from wgnn_jax.tables.randomness import Key, normal
 
 _EM_ROUNDS = 16
+_RESUMED_STEPS = 4
 # EM runs on a number of rows in about this range; and for the low-rank form, on this many cells.
 _FEWEST_ROWS, _MOST_ROWS, _MOST_CELLS = 4096, 16_384, 2**21
 # The low-rank form is used past the second width, and past the first if the rows are fewer.
@@ -21,8 +27,14 @@ _LEAST_NOISE = 2e-3
 
 
 class Gaussian(NamedTuple):
-    mean: Array
-    precision: Array
+    mean: AnyArray
+    precision: AnyArray
+
+    def resized(self, width: int) -> "Gaussian":
+        """With fewer columns; or with more, which are independent of the others."""
+        precision = resized(self.precision, width, width)
+        added = np.diag(np.arange(width) >= len(self.mean)).astype(precision.dtype)
+        return Gaussian(resized(self.mean, width), precision + added)
 
     @property
     def solver_steps(self) -> int:
@@ -77,9 +89,14 @@ AnyGaussian: TypeAlias = Gaussian | LowRankGaussian
 
 def condition(model: AnyGaussian, x: Array, holes: Array) -> Array:
     """`x` with the conditional mean where `holes` is 1."""
-    centred = jnp.where(holes > 0, 0, x - model.mean[None])
-    scale = holes / model.precision_diagonal()[None]
-    return model.mean[None] + minimise(model.times_precision, 0, centred, scale, model.solver_steps)
+    start = jnp.where(holes > 0, model.mean[None], x)
+    return _towards_mean(model, start, holes, model.solver_steps)
+
+
+def _towards_mean(model: AnyGaussian, x: Array, holes: Array, steps: int) -> Array:
+    """`x`, with its guesses in the `holes` moved towards their conditional mean."""
+    scale, mean = holes / model.precision_diagonal()[None], model.mean[None]
+    return mean + minimise(model.times_precision, 0, x - mean, scale, steps)
 
 
 def draw_holes(model: AnyGaussian, x: Array, noise: Array) -> Array:
@@ -131,29 +148,47 @@ def rows_to_fit(rows: int, width: int) -> int:
     return min(rows * max(_FEWEST_ROWS // rows, 1), _MOST_ROWS)
 
 
-@jax.jit
-def fit_gaussian(key: Array, x: Array, shrinkage: float = 1.0) -> AnyGaussian:
+def fit_gaussian(key: Key, x: AnyArray, shrinkage: float = 1.0, resume: bool = True) -> AnyGaussian:
     """By stochastic EM. `x` has NaN in its holes, and columns of about unit variance.
 
     The fewer rows for each column, the more the covariance is shrunk; `shrinkage` scales that.
+    If each round's solver may `resume` from the last round's draws, it takes a third of the steps.
     """
     (rows, width), count = x.shape, rows_to_fit(*x.shape)
-    sample = some_rows(x, count)
-    noise = jax.random.normal(key, sample.shape, x.dtype)
+    sample, noise = some_rows(x, count), normal(key, (count, width), x.dtype)
     if is_wide(rows, width):
-        return _fit_factors(sample, noise)
-    identity, ridge = jnp.eye(width, dtype=x.dtype), shrinkage * (5e-4 + 0.1 * width / rows)
+        return fetched(_fit_factors(sample, noise))
+    if not is_traced(sample, noise):
+        shape = round_up(count, _FEWEST_ROWS // 2), Room.of(rows, width).width
+        sample, noise = resized(sample, *shape), resized(noise, *shape)
+    ridge = shrinkage * (5e-4 + 0.1 * width / rows)
+    return _fit_covariance(sample, noise, count, ridge, resume).resized(width)
 
-    def step(_: Array, model: Gaussian) -> Gaussian:
-        drawn = draw_holes(model, sample, noise)
-        centred = drawn - drawn.mean(axis=0, keepdims=True)
+
+@quick_jit("resume")
+def _fit_covariance(x: Array, noise: Array, count: int, ridge: float, resume: bool) -> Gaussian:
+    """The rows past the first `count`, and any columns of padding, are zeros."""
+    identity, is_row = jnp.eye(x.shape[1], dtype=x.dtype), jnp.arange(len(x))[:, None] < count
+    holes = jnp.isnan(x)
+
+    def resumed(model: Gaussian, drawn: Array) -> Array:
+        free = model.deviations(noise)  # As in `draw_holes`.
+        rest = _towards_mean(model, drawn - free, holes.astype(x.dtype), _RESUMED_STEPS)
+        return jnp.where(holes, free + rest, x)
+
+    def step(_: Array, last: tuple[Gaussian, Array]) -> tuple[Gaussian, Array]:
+        drawn = resumed(*last) if resume else draw_holes(last[0], x, noise)
+        mean = drawn.sum(axis=0) / count
+        centred = jnp.where(is_row, drawn - mean[None], 0)
         root = jnp.linalg.cholesky(matmul(centred.T, centred) / count + ridge * identity)
         inverse = jax.scipy.linalg.solve_triangular(root, identity, lower=True)
-        return Gaussian(drawn.mean(axis=0), matmul(inverse.T, inverse))
+        return Gaussian(mean, matmul(inverse.T, inverse)), drawn
 
-    return lax.fori_loop(0, _EM_ROUNDS, step, Gaussian(0 * identity[0], identity))
+    start = Gaussian(0 * identity[0], identity), jnp.where(holes, 0, x)
+    return lax.fori_loop(0, _EM_ROUNDS, step, start)[0]
 
 
+@quick_jit()
 def _fit_factors(x: Array, noise: Array) -> LowRankGaussian:
     """Each round of EM takes one step of subspace iteration, so no width × width array is made."""
     rows, width = x.shape

@@ -5,7 +5,6 @@ import re
 from collections.abc import Hashable
 from typing import Self
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -16,6 +15,7 @@ from wgnn_jax.tables.copies import Copies, constant_columns
 from wgnn_jax.tables.equations import Equation, find_equations
 from wgnn_jax.tables.linking import Linking, find_clock
 from wgnn_jax.tables.links import Links, Near
+from wgnn_jax.tables.randomness import Key
 
 _SUBJECT = re.compile(
     r"(?i)(patient|subject|participant|person|customer|user|household|site|station|sensor|country|firm)s?"
@@ -36,22 +36,23 @@ class Relations:
 
     @classmethod
     def find(
-        cls,
-        key: jax.Array,
-        table: pd.DataFrame,
-        encoder: ColumnEncoder,
-        values: np.ndarray,
-        link: bool,
+        cls, table: pd.DataFrame, encoder: ColumnEncoder, values: np.ndarray, link: bool
     ) -> Self:
-        """`values` are the modelled columns of `table`. Rows are linked only if `link` is True."""
+        """All but the equations, in `values`, the modelled columns of `table`.
+
+        Rows are linked only if `link` is True.
+        """
         keys, names, copies = _keys(table, encoder), [c.name for c in encoder.modelled], []
         for name in keys:
             places = constant_columns(table[name], values, _is_id(name))
             if (places := places[[names[place] != name for place in places]]).size:
                 copies.append(Copies.of(table[name], places, values))
+        return cls(copies, linkings=_linkings(table, encoder, values, keys) if link else [])
+
+    def with_equations(self, key: Key, encoder: ColumnEncoder, values: np.ndarray) -> Self:
+        """A fit doesn't need them, and after it their search finds its program compiled."""
         numerical = np.flatnonzero([column.kind == "numerical" for column in encoder.modelled])
-        linkings = _linkings(table, encoder, values, keys) if link else []
-        return cls(copies, find_equations(key, values, numerical), linkings)
+        return dataclasses.replace(self, equations=find_equations(key, values, numerical))
 
     @property
     def keys(self) -> list[Hashable]:
