@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from benchmarks.nodes import files
 from benchmarks.options import parse
 from benchmarks.quick import ROOT
 from benchmarks.records import RESULTS, Records, markdown
 from benchmarks.tables import data
 
 _RUNS = ("peer", "empty cache", "after another input")
-_QUICK_ROWS = 40
+_QUICK_ROWS, _QUICK_NODES = 40, 200
 
 
 class Job(NamedTuple):
@@ -56,13 +57,31 @@ def table(name: str, rows: int, folder: Path, quick: bool) -> Job:
     return Job("impute table.csv --output out.csv", peer, judge)
 
 
+def graph(name: str, nodes: int, folder: Path, quick: bool) -> Job:
+    truth = files.write(*(("synthetic", _QUICK_NODES) if quick else (name, nodes)), folder)
+
+    def judge(predicted: pd.DataFrame) -> dict[str, float]:
+        return {"accuracy": float((predicted.set_index("id").label[truth.index] == truth).mean())}
+
+    command = "classify --nodes nodes.csv --edges edges.csv --label label --output out.csv"
+    return Job(command, "benchmarks.nodes.fp_gcn nodes.csv edges.csv out.csv", judge)
+
+
+def _classify(name: str, nodes: int, other_nodes: int) -> dict[str, tuple[Input, Input]]:
+    return {f"classify {name}": (partial(graph, name, nodes), partial(graph, name, other_nodes))}
+
+
 def _impute(name: str, rows: int, other: str, other_rows: int) -> dict[str, tuple[Input, Input]]:
     inputs = partial(table, name, rows), partial(table, other, other_rows)
     return {f"impute {name}": inputs}
 
 
-# Each case's input, and the other one that comes before it: another table, of another width.
+# Each case's input, and the other one that comes before it: part of the same graph, or another
+# table, of another width.
 CASES: dict[str, tuple[Input, Input]] = {
+    **_classify("cora", 2708, 2500),
+    **_classify("pubmed", 19_717, 19_000),
+    **_classify("synthetic", 100_000, 99_000),
     **_impute("abalone", 1000, "wine-quality-red", 1200),
     **_impute("wine-quality-red", 1000, "phishing", 1353),
     **_impute("phishing", 1000, "satellite", 900),
