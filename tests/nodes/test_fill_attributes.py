@@ -56,6 +56,15 @@ def test_sparse_input_and_chosen_columns():
         wg.fill_attributes(RING, x, columns=[9])
 
 
+def test_a_graph_too_large_for_one_block_or_for_all_its_rows_factors_loses_little(rng, monkeypatch):
+    x = rng.normal(size=(N, 3)) @ rng.normal(size=(3, 40)) + rng.normal(0, 0.3, size=(N, 40))
+    holed = wg.hide_attributes(x, 0.3)
+    whole = error(holed, x)
+    for name, value in {"_BLOCK_CELLS": 1, "_NODES_A_COLUMN": 1, "_FITTED_NODES": 300}.items():
+        monkeypatch.setattr(f"wgnn_jax.nodes.filling.blocks.{name}", value)
+    assert error(holed, x) < 1.1 * whole < 0.5
+
+
 def test_a_table_keeps_its_types():
     table = pd.DataFrame(
         {

@@ -1,16 +1,16 @@
 """Taking a table's rows in samples, in blocks and in runs."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from wgnn_jax.arrays import AnyArray, is_traced, namespace
 from wgnn_jax.tables.host import fetched, running_max
 
-Matrix = TypeVar("Matrix", Array, np.ndarray)
+Matrix = TypeVar("Matrix", bound=AnyArray)
 Rows = TypeVar("Rows")
 Result = TypeVar("Result")
 
@@ -28,7 +28,7 @@ def spread_rows(rows: int, count: int) -> np.ndarray:
 
 
 def some_rows(x: Matrix, count: int) -> Matrix:
-    return x if count == len(x) else x[spread_rows(len(x), count)]
+    return x if count == len(x) else cast(Matrix, x[spread_rows(len(x), count)])
 
 
 def in_blocks(function: Callable[[Rows], Result], rows: Rows, block: int) -> Result:

@@ -66,7 +66,7 @@ class _Lesson(NamedTuple):
 
 
 def initial_weights(width: int, hidden: int, key: Key) -> VariableDict:
-    """As `nn.MLP` draws them, but with no program to compile for each width."""
+    """As `nn.MLP` draws them, but with no program to compile, and whatever the padding."""
     sizes, layers = (2 * width, hidden, hidden, 2 * width), {}
     for index, (shape, own) in enumerate(zip(pairwise(sizes), split(key, 3), strict=True)):
         layers[f"kernel_{index}"] = (2 * uniform(own, shape) - 1) / shape[0] ** 0.5

@@ -90,7 +90,7 @@ def _draw(
     sample_key, fit_key, key = jax.random.split(key, 3)
     start_key, key = jax.random.split(jax.random.fold_in(key, positions[0]))
     sampled = jax.random.randint(sample_key, (len(rows),), 0, len(rows))
-    warped = layout.warped(jnp.vstack([rows[sampled], x]))
+    warped = jnp.asarray(layout.warped(jnp.vstack([rows[sampled], x])))
     # Resuming would be quicker, but a saved model would then draw other tables than it did.
     gaussian = fit_gaussian(fit_key, warped[: len(rows)], resume=False)
     chain = _Chain(

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from wgnn_jax.tables.blocks import some_rows
-from wgnn_jax.tables.gaussian import fit_gaussian, is_wide
+from wgnn_jax.tables.gaussian import Gaussian, fit_gaussian, is_wide
 from wgnn_jax.tables.randomness import Key
 
 # An equation holds if what it leaves is less than this share of each of its terms' spread.
@@ -81,6 +81,7 @@ def _candidates(key: Key, standard: np.ndarray) -> list[tuple[int, list[int]]]:
     found = [(j, [int(fits[j].argmax())]) for j in np.flatnonzero(fits.max(axis=1) > 0.99).tolist()]
     if standard.shape[1] > 2 and not is_wide(*standard.shape):
         model = fit_gaussian(key, standard.astype(np.float32), 0.1)
+        assert isinstance(model, Gaussian)
         precision = np.asarray(model.precision)
         for j in np.argsort(-np.diag(precision))[
             : np.sum(np.diag(precision) > 1 / _CANDIDATE)

@@ -96,7 +96,7 @@ def condition(model: AnyGaussian, x: Array, holes: Array) -> Array:
 def _towards_mean(model: AnyGaussian, x: Array, holes: Array, steps: int) -> Array:
     """`x`, with its guesses in the `holes` moved towards their conditional mean."""
     scale, mean = holes / model.precision_diagonal()[None], model.mean[None]
-    return mean + minimise(model.times_precision, 0, x - mean, scale, steps)
+    return minimise(model.times_precision, 0, x - mean, scale, steps) + mean
 
 
 def draw_holes(model: AnyGaussian, x: Array, noise: Array) -> Array:

@@ -7,6 +7,7 @@ values are known, and in JAX only where they are traced.
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -31,7 +32,7 @@ def product(a: AnyArray, b: AnyArray) -> AnyArray:
 
 
 def running_max(x: AnyArray) -> AnyArray:
-    return lax.cummax(x, axis=0) if is_traced(x) else np.maximum.accumulate(x, axis=0)
+    return lax.cummax(jnp.asarray(x), axis=0) if is_traced(x) else np.maximum.accumulate(x, axis=0)
 
 
 def sums_by(x: AnyArray, segments: np.ndarray) -> AnyArray:

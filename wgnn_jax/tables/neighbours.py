@@ -49,7 +49,8 @@ def neighbour_guesses(anchors: Anchors, x: AnyArray, first: FirstFill, room: Roo
 def _means(anchors: Anchors, real: int, x: Array, filled: Array, guess: Array) -> Array:
     """Past the `real` anchors comes padding, which has no observed cell and so counts nowhere."""
     count, seen = min(_NEIGHBOURS, len(anchors.cells)), ~jnp.isnan(x)
-    found = nearest(filled, jnp.where(seen, 1, 0.3).astype(x.dtype), anchors.filled, count)
+    importance = jnp.where(seen, 1, 0.3).astype(x.dtype)
+    found = nearest(filled, importance, jnp.asarray(anchors.filled), count)
     cells = anchors.cells[found]
     known, rank = ~jnp.isnan(cells), np.arange(count, dtype=x.dtype)[None]
     evidence = jnp.where(cells == x[:, None], anchors.rarity[None, None], -6)

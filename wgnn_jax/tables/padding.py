@@ -39,7 +39,7 @@ class Room(NamedTuple):
 
 def resized(x: AnyArray, *sizes: int, fill: float = 0) -> AnyArray:
     """`x` with its last axes cut to these `sizes`, or padded to them with `fill`."""
-    x = fetched(x)[..., *map(slice, sizes)]
     shape = (*x.shape[: -len(sizes)], *sizes)
+    x = fetched(x)[tuple(map(slice, shape))]
     padding = [(0, size - length) for size, length in zip(shape, x.shape, strict=True)]
     return x if shape == x.shape else namespace(x).pad(x, padding, constant_values=fill)

@@ -43,7 +43,7 @@ class Layout(NamedTuple):
         bent = namespace(self, x).arcsinh((x - self.warp[:1]) / self.warp[1:2])
         return (bent - self.warp[2:3]) / self.warp[3:]
 
-    def unwarped(self, t: Array) -> Array:
+    def unwarped(self, t: AnyArray) -> Array:
         x = jnp.sinh(jnp.clip(t * self.warp[3:] + self.warp[2:3], -30, 30))
         return jnp.clip(x * self.warp[1:2] + self.warp[:1], self.limits[:1], self.limits[1:])
 
