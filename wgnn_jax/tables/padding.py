@@ -11,10 +11,9 @@ from wgnn_jax.tables.host import fetched
 
 # Tables of up to this many rows share one size, since their work hardly depends on it.
 _FEWEST_ROWS = 1536
-# Past this many rows, doubling the width would cost more than compiling does.
-_MANY_ROWS = 3072
-# Past this width, so would any padding.
-_WIDEST = 96
+# A width is rounded to a multiple of the first, which most tables are within. Past the rows of the
+# second, so much padding would cost more than compiling does; and past the third width, any would.
+_WIDTH_STEP, _MANY_ROWS, _WIDEST = 32, 3072, 96
 
 
 class Room(NamedTuple):
@@ -28,7 +27,7 @@ class Room(NamedTuple):
         """A `traced` table is part of its caller's program, and gains nothing by padding."""
         if traced or width > _WIDEST:
             return cls(rows, width)
-        columns = round_size(width) if rows <= _MANY_ROWS else round_up(width, LANES)
+        columns = round_up(width, _WIDTH_STEP if rows <= _MANY_ROWS else LANES)
         return cls(round_size(max(rows, _FEWEST_ROWS)), columns)
 
     @property
