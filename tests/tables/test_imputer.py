@@ -132,12 +132,14 @@ def test_switching_off_a_part_that_the_preset_lacks_is_refused_by_name(part):
         wg.GINNImputer(**{part: False}).fit(HOLED_IRIS)
 
 
-def test_passes_the_estimator_checks():
+def test_passes_the_estimator_checks(monkeypatch):
+    # The checks fit about a hundred tiny tables, which EM would each repeat to thousands of rows.
+    monkeypatch.setattr("wgnn_jax.tables.gaussian._FEWEST_ROWS", 256)
     check_estimator(wg.GINNImputer(hidden=4, max_steps=2, graph=False))
 
 
 def test_works_in_a_pipeline_under_cross_validation():
-    pipeline = make_pipeline(wg.GINNImputer(), LogisticRegression(max_iter=500))
+    pipeline = make_pipeline(wg.GINNImputer(hidden=16, max_steps=50), LogisticRegression(max_iter=500))
     assert cross_val_score(pipeline, HOLED_IRIS, SPECIES, cv=3).mean() > 0.88
 
 
