@@ -1,4 +1,4 @@
-"""A graph as the two CSV files that an analyst would have, with half the attributes' cells empty."""
+"""A graph as the two CSV files that an analyst has, with half of the attributes missing."""
 
 from pathlib import Path
 

@@ -61,7 +61,7 @@ class Column:
 
     def write(self, cells: pd.Series, numbers: np.ndarray) -> pd.Series:
         """`cells` with `numbers` in its holes. It keeps its dtype if that can hold them."""
-        if _is_plain_float(cells) and self.kind == "numerical" and self.content == "floating":
+        if is_plain_float(cells) and self.kind == "numerical" and self.content == "floating":
             plain = cells.to_numpy()
             return pd.Series(
                 np.where(np.isnan(plain), numbers, plain).astype(plain.dtype), cells.index
@@ -90,8 +90,10 @@ def as_numbers(cells: pd.Series) -> np.ndarray:
     if content in DATES + DURATIONS:
         cells = pd.to_timedelta(cells).dt.total_seconds()
     try:
-        cells = cells if _is_plain_float(cells) else cells.astype("Float64")
-        numbers = cells.to_numpy(float, na_value=np.nan)
+        if is_plain_float(cells):
+            numbers = cells.to_numpy(float)
+        else:
+            numbers = cells.astype("Float64").to_numpy(float, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"Column {cells.name!r} must hold numbers: {error}") from error
     if (excessive := np.abs(numbers) > _LARGEST).any():
@@ -102,7 +104,7 @@ def as_numbers(cells: pd.Series) -> np.ndarray:
     return numbers
 
 
-def _is_plain_float(cells: pd.Series) -> bool:
+def is_plain_float(cells: pd.Series) -> bool:
     """Most columns of a wide table are, and NumPy handles them ten times as fast as pandas."""
     return isinstance(cells.dtype, np.dtype) and cells.dtype.kind == "f"
 

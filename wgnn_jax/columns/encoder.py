@@ -68,7 +68,9 @@ class ColumnEncoder:
 
     def one_hot(self, values: np.ndarray) -> np.ndarray:
         """What `read` gave, spread over each column's width; a hole is NaN in all of it."""
-        blocks = [np.empty((len(values), 0))]
+        if not any(column.is_spread for column in self.modelled):
+            return np.array(values, float, order="C")
+        blocks = []
         for column, cells in zip(self.modelled, values.T[:, :, None], strict=True):
             if column.is_spread:
                 cells = np.where(np.isnan(cells), np.nan, cells == np.arange(column.width))

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from wgnn_jax.columns.column import DATES, DURATIONS, Column, as_numbers
+from wgnn_jax.columns.column import DATES, DURATIONS, Column, as_numbers, is_plain_float
 
 KINDS = ("numerical", "categorical", "unmodelled")
 MAX_CATEGORIES = 1000
@@ -24,20 +24,25 @@ _DATE_MARGIN = 0.25
 
 def describe(cells: pd.Series, kind: str | None, find_ids: bool) -> Column:
     """The `Column` for these cells. A `kind` of None is inferred."""
-    name, seen = cells.name, cells.dropna()
-    if kind == "unmodelled" or seen.empty:
-        return Column(name, "unmodelled", "no observed value" if seen.empty else "as asked")
+    name = cells.name
+    seen = cells if is_plain_float(cells) else cells.dropna()  # NumPy drops NaN faster, below.
+    if (is_empty := bool(pd.isna(seen.array).all())) or kind == "unmodelled":
+        return Column(name, "unmodelled", "no observed value" if is_empty else "as asked")
     content = types.infer_dtype(seen)
     if kind == "numerical" or (kind is None and content in _NUMBERS + DATES + DURATIONS):
         numbers = as_numbers(seen)
+        numbers = numbers[~np.isnan(numbers)]
         steps = (_DAY, 1.0) if content in DATES + DURATIONS else (1.0,)
-        step = next((step for step in steps if not (numbers % step).any()), 0.0)
+        step = next(
+            (step for step in steps if (np.floor(numbers / step) * step == numbers).all()), 0.0
+        )
         if find_ids and kind is None and step and content in _NUMBERS and _are_ids(cells, numbers):
             return Column(name, "unmodelled", "ids")
         margin = _DATE_MARGIN * np.ptp(numbers) * (content in DATES)
         margin -= margin % step if step else 0
         limits = float(numbers.min() - margin), float(numbers.max() + margin)
         return Column(name, "numerical", "", (), *limits, step, content)
+    seen = seen.dropna()
     if not all(map(types.is_hashable, seen.head(100))):
         return Column(name, "unmodelled", "neither numbers nor text")
     values = sorted(seen.astype(object).unique(), key=str)

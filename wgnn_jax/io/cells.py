@@ -86,6 +86,8 @@ def _has_codes(texts: pa.Array) -> bool:
     )
     suspects = ((first == ord("0")) & (lengths > 1) | (lengths >= 16)) & (second >= ord("0"))
     suspects &= first >= ord("0")
+    if not suspects.any():
+        return False
     return bool(pc.any(pc.match_substring_regex(texts.filter(suspects), _CODE)).as_py())
 
 

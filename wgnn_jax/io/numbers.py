@@ -61,7 +61,9 @@ def floats_of(texts: Iterable[str]) -> np.ndarray:
 
 def as_floats(values: Iterable[object]) -> list[float]:
     """The numbers among the values of a flag."""
-    numbers = floats_of(map(str, values))
+    if not (texts := list(map(str, values))):  # It is asked once or twice for every column.
+        return []
+    numbers = floats_of(texts)
     return numbers[~np.isnan(numbers)].tolist()
 
 

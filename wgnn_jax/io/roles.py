@@ -42,7 +42,7 @@ def id_candidates(table: Table, others: Collection[Hashable]) -> list[Hashable]:
         if place >= _FIRST_COLUMNS and not is_id_name(name):
             return False
         cells = sample_of(table.columns[name])
-        return not _has_fractions(cells) and len(set(cells) - {""}) == len(cells)
+        return len(set(cells) - {""}) == len(cells) and not _has_fractions(cells)
 
     return [name for place, name in enumerate(names) if could_be(place, name)]
 

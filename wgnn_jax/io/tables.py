@@ -135,8 +135,11 @@ class Table:
     def survey_all(self) -> list[Survey]:
         """Of every column of text but the ids. Arrow lets several threads work at once."""
         texts = [x for x, cells in self.columns.items() if not isinstance(cells, pd.Series)]
-        with ThreadPoolExecutor(pa.cpu_count() if len(self) > _MANY_ROWS else 1) as pool:
-            return list(pool.map(self.survey, [x for x in texts if self.roles.get(x) != "id"]))
+        names = [name for name in texts if self.roles.get(name) != "id"]
+        if len(self) <= _MANY_ROWS:
+            return list(map(self.survey, names))
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return list(pool.map(self.survey, names))
 
 
 def read_table(

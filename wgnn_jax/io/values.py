@@ -110,10 +110,11 @@ def numbers(table: Table, name: Hashable, advice: str = "") -> pd.Series:
             found.holes | coded,
             np.where(coded, np.nan, values) if coded.any() else values,
         )
+        codes = cells.filter(coded).unique().to_pylist() if coded.any() else ()
         words = ["numbers", found.numbers.affix and f"in {found.numbers.affix}"]
         style = Style(
             " ".join(filter(None, words)) + (" with a decimal comma" if mark == "," else ""),
-            {*found.markers, *cells.take(np.flatnonzero(coded)).unique().to_pylist()},
+            {*found.markers, *codes},
             lambda fills: write_numbers(fills, _examples(table, name, holes), mark),
         )
     _refuse_odd_cells(table, name, ~np.isfinite(values) & ~holes, f"a finite number{advice}")

@@ -148,8 +148,9 @@ def _dense(
     if encoder is None:
         # A column of holes keeps its place, as it does in an array.
         fitted = ColumnEncoder.fit(table, find_ids=False).columns
+        empty = {c.name for c in fitted if not c.width and table[c.name].isna().all()}
         encoder = ColumnEncoder(
-            tuple(Column(c.name, "numerical") if table[c.name].isna().all() else c for c in fitted)
+            tuple(Column(c.name, "numerical") if c.name in empty else c for c in fitted)
         )
     for column in encoder.columns:
         if fitting and not column.width:

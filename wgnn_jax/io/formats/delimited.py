@@ -16,6 +16,8 @@ _PREAMBLE = re.compile(r'[#%]+(\s|$)|"?sep=."?\s*$|```')
 _PLAIN_LINE = re.compile(r"(?=.*,)[\w .,&+%()-]*\r?\n?", re.ASCII)
 # The table's start is looked for in this many bytes, and its dialect in fewer.
 _SAMPLED_BYTES, _DIALECT_CHARACTERS, _DIALECT_LINES = 2**22, 2**15, 100
+# Of a wide table, fewer lines are enough to show its layout.
+_ENOUGH_CHARACTERS, _FEWEST_LINES = 2**18, 130
 
 
 def read_delimited(path: Path, reading: Reading, expected: Expected) -> Contents:
@@ -29,6 +31,8 @@ def read_delimited(path: Path, reading: Reading, expected: Expected) -> Contents
     top = _first_lines(utf8, start + SAMPLED_ROWS)
     while start < len(top) and (not top[start].strip() or _PREAMBLE.match(top[start])):
         start += 1
+    width = sum(map(len, top[start:])) // max(1, len(top) - start)
+    top = top[: start + max(_FEWEST_LINES, _ENOUGH_CHARACTERS // (width + 1))]
     dialect = _find_dialect(top[start:])
     if dialect.escape:  # The parsers would also drop other backslashes, such as that of \N.
         utf8 = re.sub(rb'\\(["\\])', lambda found: found[1].replace(b'"', b'""'), utf8)
