@@ -54,9 +54,27 @@ def as_float(x: ArrayLike) -> Array:
     return x if x.dtype == jnp.float64 else x.astype(jnp.float32)
 
 
+def as_array(x: ArrayLike) -> AnyArray:
+    """`x` as an array, which stays on the host unless it is JAX's or holds a traced value."""
+    return x if isinstance(x, Array) else namespace(x).asarray(x)
+
+
+def to_host(x: ArrayLike) -> np.ndarray:
+    """`x` in NumPy. If it is split over several hosts, all of them must call this together."""
+    if _spans_hosts(x):
+        from jax.experimental.multihost_utils import process_allgather
+
+        x = process_allgather(x, tiled=True)
+    return np.asarray(x)
+
+
+def _spans_hosts(x: object) -> bool:
+    return isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated)
+
+
 def as_vector(x: ArrayLike) -> AnyArray:
     """`x` as an array. A single column, such as a `Dense(1)` layer gives, becomes a vector."""
-    array = x if isinstance(x, Array) else namespace(x).asarray(x)
+    array = as_array(x)
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
@@ -123,11 +141,12 @@ def check_values(name: str, values: ArrayLike, *, signed: bool = False) -> None:
     """Refuse NaN, infinite and (unless `signed`) negative entries. Tracers pass unread."""
     if is_traced(values):
         return
-    values = np.atleast_1d(np.asarray(values))
-    bad = ~np.isfinite(values) if signed else ~(np.isfinite(values) & (values >= 0))
+    xp: ModuleType = jnp if _spans_hosts(values) else np
+    array = xp.atleast_1d(xp.asarray(values))
+    bad = ~xp.isfinite(array) if signed else ~(xp.isfinite(array) & (array >= 0))
     if bad.any():
-        where = tuple(int(i) for i in np.argwhere(bad)[0])
-        value = values[where]
+        where = tuple(int(i) for i in np.argwhere(to_host(bad))[0])
+        value = to_host(array)[where]
         kind = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else "negative"
         rule = "finite" if signed else "finite and not negative"
         raise ValueError(f"{name} must be {rule}, but {name}{list(where)} is {kind} ({value}).")

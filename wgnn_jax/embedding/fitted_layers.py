@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from wgnn_jax.embedding.layers import PAPER_EPSILON, PAPER_STEPS, barycenter_hop, run_layers
 from wgnn_jax.embedding.orthogonal import orthogonalizer
 from wgnn_jax.graph.segments import Graph, mesh_of
+from wgnn_jax.graph.shards import on_mesh
 from wgnn_jax.transport.costs import spectral_cost
 
 
@@ -37,13 +39,13 @@ def fitted_layers(
     """
     cost = np.minimum(spectral_cost(s, squared), jnp.finfo(s.dtype).max)
     hop = barycenter_hop(graph, u.shape, cost, epsilon, max_iterations, tolerance)
-    used: list[np.ndarray] = []
+    mesh, used = mesh_of(graph), list[np.ndarray]()
+    if mesh is not None:
+        hop = Partial(on_mesh, hop, mesh, out=len(u))
 
     def orthogonalized(log_b: np.ndarray) -> np.ndarray:
         logs = np.asarray(log_b)
-        used.append(
-            orthogonalizers[len(used)] if orthogonalizers else orthogonalizer(logs, mesh_of(graph))
-        )
+        used.append(orthogonalizers[len(used)] if orthogonalizers else orthogonalizer(logs, mesh))
         report(len(used), layers)
         # Orthonormal columns lie within ±1. New nodes beyond that would grow layer by layer.
         return np.clip(logs @ used[-1], -1, 1).astype(u.dtype)

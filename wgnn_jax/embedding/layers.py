@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
 from wgnn_jax.embedding.orthogonal import orthogonalize
-from wgnn_jax.graph.segments import Graph, Segments, mesh_of, neighborhoods
-from wgnn_jax.graph.shards import Shards
+from wgnn_jax.graph.segments import Graph, Segments, Shards, mesh_of, neighborhoods
+from wgnn_jax.graph.shards import on_mesh
 from wgnn_jax.transport.barycenters import read_method, warn_if_missed
 from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 from wgnn_jax.transport.solver import Inputs, Method, solve
@@ -94,10 +94,17 @@ def wasserstein_layers(
         raise ValueError(f"u must have shape (nodes, factors), got {u.shape}.")
     check_values("u", u, signed=True)
     layers, hops = check_count("layers", layers), check_count("hops", hops)
-    options = epsilon, max_iterations, tolerance, debiased, edge_weights, self_weight, max_degree
-    hop = barycenter_hop(graph, u.shape, cost, *options, mesh)
-    on_mesh = partial(orthogonalize, mesh=mesh or mesh_of(graph))
-    return run_layers(hop, u, layers, hops, on_mesh, jnp.add, jnp.zeros_like(u)) / layers
+    shape, mesh = u.shape, mesh_of(graph, mesh)
+
+    def run(u: Array, cost: GroundCost, tolerance: ArrayLike, weights: tuple) -> Array:
+        options = None, max_iterations, tolerance, debiased, *weights, max_degree, mesh
+        hop = barycenter_hop(graph, shape, cost, *options)
+        orthogonalized = partial(orthogonalize, mesh=mesh)
+        return run_layers(hop, u, layers, hops, orthogonalized, jnp.add, jnp.zeros_like(u)) / layers
+
+    # On a mesh, the rows that pad `u` leave each hop as zeros, and so change no column's length.
+    ground = read_cost(cost, epsilon, shape[1])
+    return on_mesh(run, mesh, u, ground, tolerance, (edge_weights, self_weight), out=len(u))
 
 
 def run_layers(
@@ -148,7 +155,7 @@ def _hop_by(method: Method) -> Callable[..., Array]:
         u: Array,
     ) -> Array:
         solved = solve(Inputs(to_histograms(u), weights, ground, tolerance), segments, method)
-        warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=7)
+        warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=9)
         return solved.log_b
 
     return hop

@@ -10,8 +10,8 @@ from jax.scipy.linalg import solve_triangular
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, matmul, padded
-from wgnn_jax.graph.shards import AXIS, flat, over_mesh
+from wgnn_jax.arrays import as_float, matmul, to_host
+from wgnn_jax.graph.shards import AXIS, BY_ROWS, WHOLE, flat, map_rows, on_mesh, over_mesh
 
 # A column counts as dependent if its part outside the span of the earlier columns is no longer
 # than this many rounding errors of its length.
@@ -45,12 +45,13 @@ def orthogonalize(u: ArrayLike, *, mesh: Mesh | None = None) -> Array:
     u = as_float(u)
     if u.ndim != 2:
         raise ValueError(f"u must be a matrix, got shape {u.shape}.")
-    return _factor_on(u, mesh and flat(mesh))[0]
+    return on_mesh(lambda u: _factor_on(u, mesh and flat(mesh))[0], mesh, u, out=len(u))
 
 
 def orthogonalizer(u: ArrayLike, mesh: Mesh | None = None) -> np.ndarray:
     """The float64 matrix M with `u @ M = orthogonalize(u)`, which also applies to new rows."""
-    q, r = map(np.asarray, _factor_on(as_float(u), mesh))
+    factors = on_mesh(partial(_factor_on, mesh=mesh), mesh, as_float(u), out=(np.shape(u)[0], None))
+    q, r = map(to_host, factors)
     kept = q.any(axis=0)
     rough = np.linalg.inv(r.astype(float)) * kept
     # R has float32's error times u's condition number. One step of Cholesky-QR removes it.
@@ -77,15 +78,16 @@ def _tall_skinny(rows: Array) -> tuple[Array, Array]:
     basis, triangle = _householder(rows)
     stacked = lax.all_gather(triangle, AXIS)
     q, r = _householder(stacked.reshape(-1, rows.shape[1]))
-    own = matmul(basis, q.reshape(stacked.shape)[lax.axis_index(AXIS)])
-    return lax.all_gather(own, AXIS, tiled=True), r
+    return matmul(basis, q.reshape(stacked.shape)[lax.axis_index(AXIS)]), r
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _factor(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
     """Q and an invertible R with `u = Q R` to rounding; dependent columns are zero in Q."""
     rows, columns = u.shape
-    q, r = _householder(u) if mesh is None else over_mesh(_tall_skinny, mesh, padded(u, mesh.size))
+    q, r = (
+        _householder(u) if mesh is None else over_mesh(_tall_skinny, mesh, u, out=(BY_ROWS, WHOLE))
+    )
     noise = _DEPENDENT * jnp.finfo(u.dtype).eps * jnp.linalg.norm(r, axis=0)
 
     # Householder gives a dependent column an arbitrary direction, which later columns then avoid.
@@ -116,8 +118,12 @@ def _factor_jvp(
     q, r = _factor(primals[0], mesh)
     kept = jnp.any(q != 0, axis=0)
     # With M = Qᵀ dU R⁻¹, the antisymmetric Qᵀ dQ equals M below the diagonal.
-    moved = jnp.where(kept[None], solve_triangular(r, tangents[0].T, trans="T").T, 0)
+    moved = jnp.where(kept[None], map_rows(_over_triangle, mesh, tangents[0], r), 0)
     inside = matmul(q.T, moved)
     lower = jnp.tril(inside, -1)
     upper = inside - lower + lower.T
     return (q, r), (moved - matmul(q, upper), matmul(upper, r))
+
+
+def _over_triangle(rows: Array, r: Array) -> Array:
+    return solve_triangular(r, rows.T, trans="T").T

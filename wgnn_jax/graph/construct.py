@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, TypeAlias, Union, get_args
+from typing import TYPE_CHECKING, Literal, TypeAlias, Union, cast, get_args
 
 import jax
 import jraph
@@ -11,7 +11,7 @@ import scipy.sparse
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import as_vector, check_choice, check_count, check_values
+from wgnn_jax.arrays import AnyArray, as_vector, check_choice, check_count, check_values
 from wgnn_jax.graph.ids import NodeIds, find, node_ids, remember_ids
 from wgnn_jax.graph.libraries import EdgeList, list_edges
 from wgnn_jax.graph.segments import (
@@ -207,8 +207,9 @@ def shard_graph(
             the mean weight of its incoming edges.
 
     Returns:
-        A pytree to pass to `neighbor_barycenters`, `embed` or the classifier in place of the graph.
-        It can be a traced argument.
+        A pytree to pass to `neighbor_barycenters`, `embed`, the estimators or the Flax modules in
+        place of the graph. It can be a traced argument. It keeps `nodes` that are an array of
+        numbers, and `_replace(nodes=...)` gives it others.
 
     Raises:
         TypeError: If `mesh` is not a `jax.sharding.Mesh`.
@@ -225,7 +226,13 @@ def shard_graph(
         raise ValueError(f"owned must be booleans of shape ({nodes},), one a node.")
     segments, weights = neighborhoods(graph, nodes, self_weight=self_weight)
     assert isinstance(segments, Segments)
-    sharded = ShardedGraph(*shard(segments, weights, mesh, mask), np.array([nodes], np.int32))
+    # Anything but an array of numbers would stop the graph from being a traced argument.
+    numbers = isinstance(graph.nodes, AnyArray) and graph.nodes.dtype.kind not in "OSUMm"
+    sharded = ShardedGraph(
+        *shard(segments, weights, mesh, mask),
+        np.array([nodes], np.int32),
+        cast(AnyArray, graph.nodes) if numbers else None,
+    )
     if (ids := node_ids(graph)) is not None:
         remember_ids(sharded, ids)
     return sharded

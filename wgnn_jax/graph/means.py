@@ -8,21 +8,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, namespace
+from wgnn_jax.arrays import AnyArray, namespace, nonzero
+from wgnn_jax.graph.exchange import fetch
 from wgnn_jax.graph.loops import bounded_while
 from wgnn_jax.graph.runs import Runs
-from wgnn_jax.graph.segments import Graph, Segments, neighborhoods
-from wgnn_jax.graph.shards import Shards
+from wgnn_jax.graph.segments import Graph, Segments, Shards, neighborhoods
+from wgnn_jax.graph.shards import over_mesh
 from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.graph.split_matrix import SplitMatrix
+from wgnn_jax.graph.tiling import one_tile
 
 # Feature propagation takes at most its authors' 40 steps, and stops sooner once a step changes the
 # values by less than this share of their norm.
 _FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
 
-Matrix = TypeVar("Matrix", bound=SparseMatrix | Shards[SparseMatrix], covariant=True)
+Matrix = TypeVar("Matrix", bound=SparseMatrix | SplitMatrix, covariant=True)
 
 
 class Diffusion(NamedTuple, Generic[Matrix]):
@@ -46,19 +50,33 @@ def diffusion(
     num_nodes: int,
     edge_weights: ArrayLike | None = None,
     self_weight: ArrayLike | None = None,
+    mesh: Mesh | None = None,
 ) -> Diffusion:
-    """The graph's random walk. Its matrix is split over the mesh if the graph is sharded."""
-    segments, weights = neighborhoods(graph, num_nodes, edge_weights, self_weight)
+    """The graph's random walk. Its matrix is split over a sharded graph's mesh, or `mesh`."""
+    segments, weights = neighborhoods(graph, num_nodes, edge_weights, self_weight, None, mesh)
     if isinstance(segments, Shards):
         return _sharded(segments, weights)
     return jax.device_put(_of_segments(segments, weights, num_nodes))
 
 
 @jax.jit
-def _sharded(shards: Shards[Segments], weights: Array | None) -> Diffusion[Shards[SparseMatrix]]:
-    parts = jax.vmap(lambda own, w: _of_segments(own, w, len(shards.place)))(shards.parts, weights)
-    by_node = Shards((parts.root, parts.itself), shards.place, shards.mesh).apply(lambda x: x)
-    return Diffusion(Shards(parts.means, shards.place, shards.mesh), *by_node)
+def _sharded(shards: Shards, weights: Array | None) -> Diffusion[SplitMatrix]:
+    def on_device(own: tuple) -> tuple[SparseMatrix, tuple[Array, Array]]:
+        (segments, ids, weights), place = jax.tree.map(lambda x: x[0], own[:3]), own[3]
+        tile, dtype = one_tile(segments, shards.shared), jax.dtypes.canonicalize_dtype(float)
+        values = jnp.where(tile.occupied, 1 if weights is None else weights, 0).astype(dtype)
+        size = tile.sum((values > 0).astype(dtype))
+        values /= tile.broadcast(nonzero(tile.sum(values)))
+        itself = tile.sum(jnp.where(segments.rows == tile.broadcast(ids), values, 0))
+        runs = Runs.of(segments.starts, segments.rows, values, segments.longest)
+        part = SparseMatrix.plain(runs, (len(ids), shards.count))
+        return jax.tree.map(lambda x: x[None], part), fetch((size, itself), place)
+
+    own = shards.parts, shards.ids, weights, shards.place
+    parts, by_node = over_mesh(on_device, shards.mesh, own)
+    size, itself = (x[: shards.count, None] for x in by_node)
+    means = SplitMatrix(parts, shards.ids, shards.mesh)
+    return Diffusion(means, jnp.sqrt(jnp.maximum(size, 1)), itself)
 
 
 def _of_segments(
@@ -85,13 +103,14 @@ def neighbor_means(
     x: Array,
     edge_weights: ArrayLike | None = None,
     self_weight: ArrayLike | None = None,
+    mesh: Mesh | None = None,
 ) -> Array:
     """Each neighbourhood's weighted mean of `x`, `[nodes, k]`."""
-    return diffusion(graph, len(x), edge_weights, self_weight).means @ x
+    return diffusion(graph, len(x), edge_weights, self_weight, mesh).means @ x
 
 
 @jax.jit
-def propagate(means: SparseMatrix | Shards[SparseMatrix], known: Array, missing: Array) -> Array:
+def propagate(means: SparseMatrix | SplitMatrix, known: Array, missing: Array) -> Array:
     """Feature propagation (Rossi et al. 2022): x = known + missing * neighbours' mean of x.
 
     `missing` is 1 in a hole, where `known` is 0; or it is `[nodes, 1]`, each node's share of holes.

@@ -15,9 +15,18 @@ from jax import Array
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, as_vector, check_count, check_values, is_traced, namespace
+from wgnn_jax.arrays import (
+    AnyArray,
+    as_vector,
+    check_count,
+    check_values,
+    is_traced,
+    namespace,
+    round_up,
+)
 from wgnn_jax.graph.memo import memoized
-from wgnn_jax.graph.shards import Shards, across_hosts, flat, partition
+from wgnn_jax.graph.partition import Packing, across_hosts, partition, shared_count
+from wgnn_jax.graph.shards import flat
 
 # Known segment sizes are rounded up to this or to a power of two, so that graphs of one shape
 # share a compiled program.
@@ -34,12 +43,31 @@ class Segments:
     longest: int = dataclasses.field(metadata={"static": True})  # no segment is larger
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Shards:
+    """Segments dealt to a mesh's devices. `Dealt` describes the fields that it has too."""
+
+    parts: Segments  # with a first axis over the devices; `rows` count from the first device's
+    ids: Array
+    place: Array
+    count: int = dataclasses.field(metadata={"static": True})  # of the segments
+    packings: tuple[Packing, ...] = dataclasses.field(metadata={"static": True})
+    mesh: Mesh = dataclasses.field(metadata={"static": True})
+
+    @property
+    def shared(self) -> int:
+        """How many of a device's segments, which are its last, are parts of hubs."""
+        return shared_count(self.packings)
+
+
 class ShardedGraph(NamedTuple):
     """A graph's neighbourhoods, split over a mesh. It stands for the graph, also under `jit`."""
 
-    segments: Shards[Segments]
+    segments: Shards
     weights: AnyArray | None  # [devices, members of each]
     n_node: AnyArray  # [1]
+    nodes: AnyArray | None = None  # as in a `GraphsTuple`, for the Flax modules
 
 
 Graph: TypeAlias = jraph.GraphsTuple | ShardedGraph
@@ -47,25 +75,42 @@ Graph: TypeAlias = jraph.GraphsTuple | ShardedGraph
 
 def shard(
     segments: Segments, weights: AnyArray | None, mesh: Mesh, owned: np.ndarray | None = None
-) -> tuple[Shards[Segments], AnyArray | None]:
+) -> tuple[Shards, AnyArray | None]:
     """The segments and their weights, with a first axis over the mesh's devices."""
     if is_traced(segments):
         raise TypeError(
             "Work is split over a mesh before tracing. Close over the graph or the segment ids, or "
             "pass shard_graph(graph, mesh) as the traced argument."
         )
-    mesh, longest = flat(mesh), segments.longest
-    if owned is not None:
-        longest, weighted = across_hosts([longest, weights is not None]).max(axis=0).tolist()
-        weights = np.ones(len(segments.rows)) if weighted and weights is None else weights
-    members = segments.rows, weights
-    (starts, (rows, weights)), place = partition(np.asarray(segments.starts), members, mesh, owned)
-    return Shards(Segments(rows, starts, min(longest, rows.shape[1])), place, mesh), weights
+    mesh = flat(mesh)
+    if owned is not None and across_hosts(weights is not None).any() and weights is None:
+        weights = np.ones(len(segments.rows))
+    starts = np.asarray(segments.starts)
+    dealt, (rows, weights) = partition(starts, (segments.rows, weights), mesh, owned)
+    parts = Segments(rows, dealt.starts, max(packing.longest for packing in dealt.packings))
+    return Shards(parts, dealt.ids, dealt.place, len(starts) - 1, dealt.packings, mesh), weights
 
 
-def mesh_of(graph: Graph) -> Mesh | None:
-    """The mesh of a sharded graph, or None for an ordinary one."""
-    return graph.segments.mesh if isinstance(graph, ShardedGraph) else None
+def mesh_of(graph: Graph, otherwise: Mesh | None = None) -> Mesh | None:
+    """The flat mesh of a sharded graph; for an ordinary one, the `otherwise` that was given."""
+    if isinstance(graph, ShardedGraph):
+        return graph.segments.mesh
+    return None if otherwise is None else flat(otherwise)
+
+
+def with_more_nodes(graph: Graph, extra: int) -> Graph:
+    """The graph with `extra` nodes after its own, which have no edges and only pad node arrays."""
+    if not extra:
+        return graph
+    n_node = namespace(graph.n_node).append(graph.n_node, np.int32(extra))
+    if not isinstance(graph, ShardedGraph):
+        return graph._replace(n_node=n_node)
+    shards = graph.segments
+    count, place = shards.count + extra, shards.place
+    if more := max(round_up(count, shards.mesh.size) - len(place), 0):
+        place = jnp.pad(place, (0, more), constant_values=-1)
+    segments = dataclasses.replace(shards, place=place, count=count)
+    return graph._replace(segments=segments, n_node=n_node)
 
 
 class Grouping(NamedTuple):
@@ -86,7 +131,7 @@ class Grouping(NamedTuple):
 class Members(NamedTuple):
     """Segments and their members' weights, as the solver takes them."""
 
-    segments: Segments | Shards[Segments]
+    segments: Segments | Shards
     weights: AnyArray | None  # in the segments' order; None if all are equal
     grouping: Grouping | None  # the way back to the caller's order; None on a mesh
 
@@ -127,7 +172,7 @@ def neighborhoods(
     self_weight: ArrayLike | None = None,
     max_degree: int | None = None,
     mesh: Mesh | None = None,
-) -> tuple[Segments | Shards[Segments], AnyArray | None]:
+) -> tuple[Segments | Shards, AnyArray | None]:
     """The segments and weights of `neighbor_members`, for callers that need no more."""
     return neighbor_members(graph, num_nodes, edge_weights, self_weight, max_degree, mesh)[:2]
 
@@ -148,8 +193,8 @@ def neighbor_members(
     if isinstance(graph, ShardedGraph):
         if edge_weights is not None or self_weight is not None:
             raise ValueError("A sharded graph has its weights: give them to shard_graph.")
-        if len(graph.segments.place) != num_nodes:
-            raise ValueError(f"The graph has {len(graph.segments.place)} nodes, not {num_nodes}.")
+        if graph.segments.count != num_nodes:
+            raise ValueError(f"The graph has {graph.segments.count} nodes, not {num_nodes}.")
         return Members(graph.segments, graph.weights, None)
     check_edges(graph, num_nodes)
     longest = None if max_degree is None else check_count("max_degree", max_degree, 0) + 1

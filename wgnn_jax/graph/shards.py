@@ -1,46 +1,27 @@
-"""Partitioning whole segments over a mesh, so that its devices have about as many members each."""
+"""Arrays split by rows over a mesh, and the way in and out of the code that works on them.
 
-import dataclasses
-import itertools
+That code sees one mesh axis, and arrays that are padded until the devices have equal blocks of
+rows. Its steps are ordinary JAX, which the compiler splits, apart from those in `over_mesh`.
+"""
+
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from contextlib import nullcontext
+from contextvars import ContextVar
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax import Array, lax
-from jax.experimental.multihost_utils import process_allgather
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from numpy.typing import ArrayLike
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from wgnn_jax.arrays import AnyArray, Tree, is_traced, namespace
+from wgnn_jax.arrays import Tree, is_traced, padded
 
 # The name of the one axis of a flattened mesh.
 AXIS = "shards"
+BY_ROWS, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
-Part = TypeVar("Part", covariant=True)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Shards(Generic[Part]):
-    """A pytree split over a mesh. From its part, each device computes some rows of a result."""
-
-    parts: Part  # every leaf has a first axis over the devices
-    place: AnyArray  # [rows]: each row's position, once the devices' rows are concatenated
-    mesh: Mesh = dataclasses.field(metadata={"static": True})
-
-    def apply(self, function: Callable[..., Tree], *shared: object) -> Tree:
-        """Run `function(part, *shared)` on each device, and give every device all the rows."""
-
-        def on_device(parts: object, place: Array, *shared: object) -> Tree:
-            rows = function(jax.tree.map(lambda x: x[0], parts), *shared)
-            return jax.tree.map(lambda x: lax.all_gather(x, AXIS, tiled=True)[place], rows)
-
-        return over_mesh(on_device, self.mesh, self.parts, self.place, *shared)
-
-    def __matmul__(self, x: Array) -> Array:
-        """The product with `x`, where each part holds some rows of a matrix."""
-        return self.apply(lambda matrix, x: matrix @ x, x)
+# Whether `on_mesh` is running. Public functions call each other, and only the first is a user's.
+_entered = ContextVar("entered", default=False)
 
 
 def flat(mesh: Mesh) -> Mesh:
@@ -50,71 +31,136 @@ def flat(mesh: Mesh) -> Mesh:
     return Mesh(np.array(sorted(mesh.devices.flat, key=lambda d: d.process_index)), (AXIS,))
 
 
-def over_mesh(function: Callable[..., Tree], mesh: Mesh, split: object, *shared: object) -> Tree:
-    """`function(split, *shared)` on each device's rows of `split`. All must get the same result."""
-    specs = PartitionSpec(AXIS), *[PartitionSpec()] * len(shared)
-    return jax.shard_map(
-        function, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
-    )(split, *shared)
+def over_mesh(
+    function: Callable[..., Tree], mesh: Mesh, split: object, *shared: object, out: object = BY_ROWS
+) -> Tree:
+    """`function(split, *shared)` on each device's block of the rows of `split`, which it pads.
+
+    `out` says of each result whether the devices hold it `BY_ROWS`, or each has it `WHOLE`.
+    """
+    specs = BY_ROWS, *[WHOLE] * len(shared)
+    split = jax.tree.map(lambda x: padded(x, mesh.size) if len(x) % mesh.size else x, split)
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)
+    return mapped(split, *shared)
 
 
-def partition(
-    starts: np.ndarray, members: Tree, mesh: Mesh, owned: np.ndarray | None = None
-) -> tuple[tuple[Array, Tree], np.ndarray]:
-    """Give each device a range of the segments.
+def map_rows(
+    function: Callable[..., Array], mesh: Mesh | None, rows: object, *shared: object
+) -> Array:
+    """`function(rows, *shared)`, which treats each row alone though the compiler can't tell."""
+    if mesh is None:
+        return function(rows, *shared)
+    return over_mesh(function, mesh, rows, *shared)[: len(jax.tree.leaves(rows)[0])]
+
+
+def by_rows(tree: Tree, mesh: Mesh | None) -> Tree:
+    """Have the compiler split these arrays by rows, where there is a mesh."""
+    return tree if mesh is None else _held(tree, mesh, BY_ROWS)
+
+
+def on_mesh(
+    function: Callable[..., Tree], mesh: Mesh | None, rows: object, *shared: object, out: object
+) -> Tree:
+    """`function(rows, *shared)` for a public function, whose caller may hold arrays in any way.
 
     Args:
-        starts: `[segments + 1]`: where each segment's members begin.
-        members: Arrays of shape `[members]`, to be split with the segments.
-        mesh: A mesh with one axis.
-        owned: `[segments]`, booleans. If given, this process splits only those segments, and only
-            over its own devices.
+        function: It gets `rows` split over the flat mesh, with rows of zeros added to fill the
+            devices' blocks.
+        mesh: With None, this is a plain call.
+        rows: A pytree of arrays with a row for each node.
+        shared: The other arguments that may hold arrays.
+        out: For the result or each part of it, the rows to keep; None for a part that is not split.
 
     Returns:
-        Each device's `starts` and `members`, along a first axis; and `Shards.place`.
+        The result, split as `rows` were if their type says how, and otherwise by rows. But on
+        several hosts, where only a whole array can be read, whole arrays give whole results.
     """
-    count, hosts = len(starts) - 1, [device.process_index for device in mesh.devices]
-    devices = np.flatnonzero([owned is None or host == jax.process_index() for host in hosts])
-    chosen = np.arange(count) if owned is None else np.flatnonzero(owned)
-    sizes = np.diff(starts)[chosen]
-    # A segment counts as one more member, for the work on its own row.
-    load = np.cumsum(sizes + 1) - (sizes + 1) / 2
-    cuts = np.searchsorted(load, np.linspace(0, np.sum(sizes + 1), len(devices) + 1))
-    spans = [slice(*ends) for ends in itertools.pairwise(cuts)]
-    shape = np.array([max(np.diff(cuts).max(), 1), max(1, *(sizes[s].sum() for s in spans))])
-    slots, room = shape if owned is None else across_hosts(shape).max(axis=0)
-
-    local_starts = np.zeros((len(spans), slots + 1), np.int32)
-    taken = np.zeros((len(spans), room), int)
-    place = np.full(count, -1, np.int32)
-    for i, (device, span) in enumerate(zip(devices, spans, strict=True)):
-        ends = np.cumsum(sizes[span])
-        local_starts[i, 1:] = np.pad(
-            ends, (0, slots - len(ends)), constant_values=sizes[span].sum()
-        )
-        first = np.repeat(starts[chosen[span]] - ends + sizes[span], sizes[span])
-        taken[i, : len(first)] = first + np.arange(len(first))
-        place[chosen[span]] = device * slots + np.arange(len(ends))
-    if owned is not None:
-        places = across_hosts(place)
-        if (wrong := np.flatnonzero((places >= 0).sum(axis=0) != 1)).size:
-            raise ValueError(f"Each node must be owned by one process, and node {wrong[0]} is not.")
-        place = places.max(axis=0)
-
-    def put(x: AnyArray) -> AnyArray:
-        if is_traced(x):
-            return x
-        own = x if owned is not None else x[np.equal(hosts, jax.process_index())]
-        own = own.astype(jax.dtypes.canonicalize_dtype(own.dtype))
-        with jax.ensure_compile_time_eval():
-            return jax.make_array_from_process_local_data(
-                NamedSharding(mesh, PartitionSpec(AXIS)), own
+    if mesh is None:
+        return function(rows, *shared)
+    mesh, inputs = flat(mesh), jax.tree.leaves(rows)
+    whole = mesh.is_multi_process and not _entered.get() and not any(map(_is_split, inputs))
+    # A mesh that the caller has set for all their code would clash with the flat one.
+    is_set = not jax.sharding.get_abstract_mesh().empty
+    token = _entered.set(True)
+    try:
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh) if is_set else nullcontext():
+            blocks = jax.tree.map(lambda x: _split(x, mesh, whole), untyped(rows, mesh))
+            result = _each(
+                lambda count, x: _joined(x, count, mesh, whole),
+                out,
+                function(blocks, *untyped(shared, mesh)),
             )
+    finally:
+        _entered.reset(token)
+    typed = [x for x in inputs if _is_typed(x)]
+    others = [x for x in jax.tree.leaves(shared) if _is_typed(x)]
+    if not (typed or others or is_set):
+        return result
+    return _each(lambda count, x: _as_typed(x, count, typed, others, mesh, whole), out, result)
 
-    parts = jax.tree.map(lambda x: namespace(x).asarray(x)[taken], members)
-    return jax.tree.map(put, (local_starts, parts)), place
+
+def untyped(tree: Tree, mesh: Mesh | None) -> Tree:
+    """The arrays as they lie, but with no explicit mesh in their types, so that they all mix."""
+    if mesh is None:
+        return tree
+    free = NamedSharding(flat(mesh), WHOLE)
+    return jax.tree.map(lambda x: _retyped(x, free) if _is_typed(x) else x, tree)
 
 
-def across_hosts(x: ArrayLike) -> np.ndarray:
-    """Every process's integers `x`, stacked as `[processes, ...]`."""
-    return np.asarray(process_allgather(np.asarray(x, np.int32))).reshape(-1, *np.shape(x))
+def _each(function: Callable[[int | None, Array], Array], counts: object, tree: Tree) -> Tree:
+    def on_part(count: int | None, part: object) -> object:
+        return jax.tree.map(lambda x: function(count, x), part)
+
+    return jax.tree.map(on_part, counts, tree, is_leaf=lambda count: count is None)
+
+
+def _held(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
+    return lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))
+
+
+def _outside(shape: tuple[int, ...], mesh: Mesh, whole: bool, axes: object = AXIS) -> PartitionSpec:
+    """How an argument or a result is held. JAX only splits those evenly, so maybe by columns."""
+    even = [axis for axis, size in enumerate(shape[:2]) if size % mesh.size == 0]
+    return WHOLE if whole or not even else PartitionSpec(*[None] * even[0], axes)
+
+
+@jax.jit(static_argnums=(1, 2))
+def _split(x: Array, mesh: Mesh, whole: bool) -> Array:
+    spec = _outside(x.shape, mesh, whole)
+    return by_rows(_held(padded(_held(x, mesh, spec), mesh.size), mesh, spec), mesh)
+
+
+@jax.jit(static_argnums=(1, 2, 3))
+def _joined(x: Array, count: int | None, mesh: Mesh, whole: bool) -> Array:
+    if count is None:
+        return _held(x, mesh, WHOLE)
+    spec = _outside((count, *x.shape[1:]), mesh, whole)
+    return _held(_held(by_rows(x, mesh), mesh, spec)[:count], mesh, spec)
+
+
+def _is_typed(x: object) -> bool:
+    """Whether its type names a mesh with explicit axes, as `jax.make_mesh` gives by default."""
+    return isinstance(x, Array) and AxisType.Explicit in jax.typeof(x).sharding.mesh.axis_types
+
+
+def _is_split(x: object) -> bool:
+    if is_traced(x):
+        return any(jax.typeof(x).sharding.spec)
+    return isinstance(x, Array) and not x.is_fully_replicated
+
+
+@jax.jit(static_argnums=1)
+def _retyped(x: Array, sharding: NamedSharding) -> Array:
+    return jax.sharding.reshard(x, sharding)
+
+
+def _as_typed(
+    x: Array, count: int | None, rows: list[Array], others: list[Array], mesh: Mesh, whole: bool
+) -> Array:
+    """A result on the caller's explicit mesh, where it can meet their other arrays."""
+    types = [jax.typeof(y).sharding for y in rows + others]
+    theirs = types[0].mesh if types else jax.sharding.get_abstract_mesh()
+    spec = WHOLE if count is None else _outside(x.shape, mesh, whole, theirs.explicit_axes or None)
+    if rows and len(rows[0]) == count and types[0].spec[0] is not None:
+        spec = PartitionSpec(types[0].spec[0])
+    return _retyped(x, NamedSharding(cast(Any, theirs), spec))

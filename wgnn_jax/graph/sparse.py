@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from wgnn_jax.arrays import AnyArray, as_float, matmul, padded
 from wgnn_jax.graph.runs import Runs
-from wgnn_jax.graph.shards import AXIS, over_mesh
+from wgnn_jax.graph.shards import AXIS, WHOLE, over_mesh
 
 if TYPE_CHECKING:
     from jax.experimental.sparse import BCOO, BCSR
@@ -131,11 +131,17 @@ def multiply(a: Array | SparseMatrix, x: Array, mesh: Mesh | None = None) -> Arr
             return lax.psum(SparseMatrix(entries, left / mesh.size, right) @ x, AXIS)
 
         entries = jax.tree.map(lambda x: padded(x, mesh.size), a.entries._replace(pieces=None))
-        return over_mesh(part, mesh, entries, a.left, a.right, x)
+        return over_mesh(part, mesh, entries, a.left, a.right, x, out=WHOLE)
     if a.shape[0] < a.shape[1]:
         both = padded(a.T, mesh.size), padded(x, mesh.size)
-        return over_mesh(lambda own: lax.psum(matmul(own[0].T, own[1]), AXIS), mesh, both)
+        return over_mesh(
+            lambda own: lax.psum(matmul(own[0].T, own[1]), AXIS), mesh, both, out=WHOLE
+        )
     rows = over_mesh(
-        lambda a, x: lax.all_gather(matmul(a, x), AXIS, tiled=True), mesh, padded(a, mesh.size), x
+        lambda a, x: lax.all_gather(matmul(a, x), AXIS, tiled=True),
+        mesh,
+        padded(a, mesh.size),
+        x,
+        out=WHOLE,
     )
     return rows[: len(a)]

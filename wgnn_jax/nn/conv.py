@@ -2,19 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import jraph
+from flax.linen.dtypes import promote_dtype
 from jax import Array, lax
+from jax.sharding import Mesh
 from jax.typing import ArrayLike, DTypeLike
 
 from wgnn_jax.arrays import as_float, check_choice, check_count
 from wgnn_jax.embedding.layers import to_histograms
 from wgnn_jax.embedding.orthogonal import orthogonalize
 from wgnn_jax.graph.means import neighbor_means
+from wgnn_jax.graph.segments import Graph, ShardedGraph, mesh_of, with_more_nodes
+from wgnn_jax.graph.shards import on_mesh, untyped
 from wgnn_jax.nn.heads import MLP
 from wgnn_jax.transport.barycenters import (
     MAX_ITERATIONS,
@@ -30,6 +34,7 @@ from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 _LOG_FLOOR = 0.1
 
 _Result = TypeVar("_Result")
+_Graph = TypeVar("_Graph", jraph.GraphsTuple, ShardedGraph)
 
 
 class BarycenterConv(nn.Module):
@@ -63,6 +68,8 @@ class BarycenterConv(nn.Module):
         dtype: The type of the linear layers' arithmetic and of the output. None infers it from the
             nodes and the parameters. Barycenters are always solved in at least float32.
         param_dtype: The parameters' type.
+        mesh: Its devices share out the nodes, and the graph's edges must then not be traced. A
+            graph from `shard_graph` brings its own.
 
     Example:
         >>> import jax, numpy as np, wgnn_jax as wg
@@ -90,20 +97,22 @@ class BarycenterConv(nn.Module):
     heads: int = 1
     dtype: DTypeLike | None = None
     param_dtype: DTypeLike = jnp.float32
+    mesh: Mesh | None = None
 
     @nn.compact
     def __call__(
         self,
-        graph: jraph.GraphsTuple,
+        graph: _Graph,
         edge_weights: ArrayLike | None = None,
         self_weight: ArrayLike | None = None,
-    ) -> jraph.GraphsTuple:
+    ) -> _Graph:
         """Aggregate every neighbourhood once.
 
         The solver's residuals are sown as `residual` in the collection `"intermediates"`.
 
         Args:
-            graph: A graph whose `nodes` are `[nodes, d]`.
+            graph: A `jraph.GraphsTuple` or a graph from `shard_graph`, whose `nodes` are
+                `[nodes, d]`.
             edge_weights: `[edges]` or `[edges, heads]`, not negative, such as attention weights.
                 None means `graph.edges` if that is a vector or one column, else equal weights.
             self_weight: Each node's weight in its own neighbourhood: a number, `[nodes]` or
@@ -122,44 +131,71 @@ class BarycenterConv(nn.Module):
         heads = check_count("heads", self.heads)
         if getattr(graph.nodes, "ndim", None) != 2:
             raise ValueError("graph.nodes must be an array of shape (nodes, features).")
-        histograms = self._histograms(graph.nodes)
-        weights = [
-            _by_head(name, x, heads)
-            for name, x in (("edge_weights", edge_weights), ("self_weight", self_weight))
-        ]
-        if self.aggregator == "mean":
-            x = _each_head(partial(_means, graph), histograms, *weights)
-        else:
-            out = _each_head(partial(self._barycenters, graph), histograms, *weights, self._costs())
-            self.sow("intermediates", "residual", out.residual[0] if heads == 1 else out.residual)
-            x = out.histograms
-        x = x.swapaxes(0, 1).reshape(len(graph.nodes), -1)
-        if self.features is None:
-            return graph._replace(nodes=x.astype(self.dtype or x.dtype))
-        # Centred on the uniform histogram and scaled to entries near 1, as Dense expects.
-        x = (self.bins * x - 1).astype(self.dtype or jnp.result_type(graph.nodes, self.param_dtype))
-        return graph._replace(nodes=self._dense(self.features, "readout")(x))
+        nodes, mesh = cast(Array, graph.nodes), mesh_of(graph, self.mesh)
 
-    def _dense(self, features: int, name: str) -> nn.Dense:
+        def run(own: Array, weights: tuple, _: object) -> tuple[Array, Array | None]:
+            extra = len(own) - len(nodes)
+            edges = _by_head("edge_weights", weights[0], heads)
+            itself = _by_head("self_weight", weights[1], heads)
+            if extra and itself is not None and itself.ndim == 2:
+                itself = jnp.pad(itself, ((0, 0), (0, extra)))
+            return self._convolve(with_more_nodes(graph, extra), own, edges, itself, mesh)
+
+        # The parameters' types say which mesh the result must be on, as the nodes' type does.
+        shared = (edge_weights, self_weight), self.variables.get("params")
+        x, residual = on_mesh(run, mesh, nodes, *shared, out=len(nodes))
+        if residual is not None:
+            self.sow("intermediates", "residual", residual[:, 0] if heads == 1 else residual.T)
+        return graph._replace(nodes=x)
+
+    @nn.nowrap
+    def _convolve(
+        self,
+        graph: Graph,
+        nodes: Array,
+        edge_weights: Array | None,
+        self_weight: Array | None,
+        mesh: Mesh | None,
+    ) -> tuple[Array, Array | None]:
+        """The new nodes, and the solver's residuals as `[nodes, heads]`."""
+        inputs, residual = (self._histograms(nodes, mesh), edge_weights, self_weight), None
+        if self.aggregator == "mean":
+            x = _each_head(partial(_means, graph, mesh), *inputs)
+        else:
+            out = _each_head(partial(self._barycenters, graph), *inputs, self._costs(mesh))
+            x, residual = out.histograms, out.residual.T
+        x = x.swapaxes(0, 1).reshape(len(nodes), -1)
+        if self.features is None:
+            return x.astype(self.dtype or x.dtype), residual
+        # Centred on the uniform histogram and scaled to entries near 1, as Dense expects.
+        x = (self.bins * x - 1).astype(self.dtype or jnp.result_type(nodes, self.param_dtype))
+        return self._dense(self.features, "readout", mesh)(x), residual
+
+    def _dense(self, features: int, name: str, mesh: Mesh | None) -> nn.Dense:
         return nn.Dense(
-            features, dtype=self.dtype, param_dtype=self.param_dtype, precision="highest", name=name
+            features,
+            dtype=self.dtype,
+            param_dtype=self.param_dtype,
+            precision="highest",
+            promote_dtype=lambda *x, **options: promote_dtype(*untyped(x, mesh), **options),
+            name=name,
         )
 
-    def _histograms(self, nodes: Array) -> Array:
+    def _histograms(self, nodes: Array, mesh: Mesh | None) -> Array:
         """Each head's input histograms: `[heads, nodes, bins]`."""
         count, width = len(nodes), self.heads * self.bins
         if self.inputs == "features":
-            logits = self._dense(width, "projection")(nodes)
+            logits = self._dense(width, "projection", mesh)(nodes)
             return to_histograms(logits.reshape(count, self.heads, self.bins).swapaxes(0, 1))
         if nodes.shape[1] not in (self.bins, width):
             raise ValueError(f"graph.nodes has {nodes.shape[1]} bins, but bins={self.bins}.")
         histograms = as_float(nodes).reshape(count, -1, self.bins).swapaxes(0, 1)
         return jnp.broadcast_to(histograms, (self.heads, count, self.bins))
 
-    def _costs(self) -> GroundCost:
+    def _costs(self, mesh: Mesh | None) -> GroundCost:
         """Each head's cost and ε, along a first axis."""
         initial = line_cost(self.bins) if self.cost is None else self.cost
-        cost = read_cost(initial, self.epsilon, self.bins)
+        cost = untyped(read_cost(initial, self.epsilon, self.bins), mesh)
         if cost.shape[1] != self.bins:
             raise ValueError(f"cost must have shape ({self.bins}, {self.bins}), got {cost.shape}.")
 
@@ -168,7 +204,7 @@ class BarycenterConv(nn.Module):
                 return jnp.zeros((self.heads, *shape))
             stored = shape if self.heads == 1 else (self.heads, *shape)
             factor = self.param(name, nn.initializers.zeros, stored, self.param_dtype)
-            return as_float(factor).reshape(self.heads, *shape)
+            return as_float(untyped(factor, mesh)).reshape(self.heads, *shape)
 
         axes = []
         for index, axis in enumerate(cost.axes):
@@ -183,7 +219,7 @@ class BarycenterConv(nn.Module):
     @nn.nowrap
     def _barycenters(
         self,
-        graph: jraph.GraphsTuple,
+        graph: Graph,
         histograms: Array,
         edge_weights: Array | None,
         self_weight: Array | None,
@@ -200,6 +236,7 @@ class BarycenterConv(nn.Module):
             self_weight=self_weight,
             debiased=self.debiased,
             max_degree=self.max_degree,
+            mesh=self.mesh,
         )
 
 
@@ -231,14 +268,15 @@ def _each_head(
 
 
 def _means(
-    graph: jraph.GraphsTuple,
+    graph: Graph,
+    mesh: Mesh | None,
     histograms: Array,
     edge_weights: Array | None,
     self_weight: Array | None,
 ) -> Array:
     mass = histograms.sum(axis=1, keepdims=True)
     return neighbor_means(
-        graph, histograms / jnp.where(mass > 0, mass, 1), edge_weights, self_weight
+        graph, histograms / jnp.where(mass > 0, mass, 1), edge_weights, self_weight, mesh
     )
 
 
@@ -277,7 +315,7 @@ class WGNN(nn.Module):
 
     @nn.compact
     def __call__(
-        self, graph: jraph.GraphsTuple, *, real_nodes: Array | None = None, training: bool = False
+        self, graph: Graph, *, real_nodes: Array | None = None, training: bool = False
     ) -> Array:
         """Compute every node's output.
 
@@ -309,7 +347,8 @@ class WGNN(nn.Module):
             conv = self.conv.copy(inputs="histograms", name=f"layer_{index}")
             for _ in range(check_count("hops", self.hops)):
                 x = conv(graph._replace(nodes=x)).nodes
-            u = orthogonalize(jnp.where(real, jnp.log(bins * as_float(x) + _LOG_FLOOR), 0))
+            logs = jnp.where(real, jnp.log(bins * as_float(x) + _LOG_FLOOR), 0)
+            u = orthogonalize(logs, mesh=mesh_of(graph, self.conv.mesh))
             # Unit columns have entries near 1 / √n; scaled, they don't shrink as the graph grows.
             outputs.append(u * jnp.sqrt(real.sum(dtype=u.dtype)))
             x = histograms(outputs[-1])

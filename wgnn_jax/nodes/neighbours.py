@@ -1,6 +1,5 @@
 """Means over a node's neighbours and over their neighbours, with the node itself left out."""
 
-import dataclasses
 from typing import NamedTuple, TypeVar, cast
 
 import jax
@@ -8,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from wgnn_jax.graph.means import Diffusion
-from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.graph.split_matrix import SplitMatrix
 
-Matrix = TypeVar("Matrix", bound=SparseMatrix | Shards[SparseMatrix])
+Matrix = TypeVar("Matrix", bound=SparseMatrix | SplitMatrix)
 
 
 def from_others(walk: Diffusion, x: Array) -> Array:
@@ -21,7 +20,7 @@ def from_others(walk: Diffusion, x: Array) -> Array:
 
 def to_others(walk: Diffusion, x: Array) -> Array:
     """Pᵀ x: each node sends its row back along its incoming edges."""
-    if isinstance(walk.means, Shards):
+    if isinstance(walk.means, SplitMatrix):
         return jax.vjp(lambda x: from_others(walk, x), x)[1](x)[0]
     return walk.means.T @ x - walk.itself * x
 
@@ -70,6 +69,4 @@ class TwoHops(NamedTuple):
 
 
 def _squared(means: Matrix) -> Matrix:
-    if isinstance(means, Shards):
-        return cast(Matrix, dataclasses.replace(means, parts=_squared(means.parts)))
     return cast(Matrix, means.mapped(lambda values, _: values**2))

@@ -1,6 +1,8 @@
 """Entropic Wasserstein barycenters of many groups of histograms at once."""
 
 import warnings
+from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple, TypedDict, Unpack, overload
 
 import jax
@@ -10,7 +12,15 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, as_vector, check_count, check_values, is_traced
+from wgnn_jax.arrays import (
+    as_array,
+    as_float,
+    as_vector,
+    check_count,
+    check_values,
+    is_traced,
+    to_host,
+)
 from wgnn_jax.graph.segments import (
     Graph,
     Grouping,
@@ -18,8 +28,10 @@ from wgnn_jax.graph.segments import (
     as_indices,
     group,
     lay_out,
+    mesh_of,
     neighbor_members,
 )
+from wgnn_jax.graph.shards import on_mesh
 from wgnn_jax.transport import elementary
 from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 from wgnn_jax.transport.potentials import Potentials, find_potentials
@@ -213,13 +225,15 @@ def segment_barycenters(
         raise TypeError(f"segment_ids must be integers, got {ids.dtype}.")
     for name, values in (("histograms", histograms), ("weights", weights)):
         if values is not None and not is_traced(values, ids):
-            known = np.asarray(ids)
+            known = to_host(ids)
             real = (known >= 0) & (known < num_segments)  # Padding may hold anything.
-            check_values(name, np.where(real, np.asarray(values).T, 0).T)
+            check_values(name, np.where(real, to_host(values).T, 0).T)
     ground = read_cost(cost, epsilon, np.shape(histograms)[1])
     method = read_method(max_iterations, tolerance, debiased, ground, tile_size, full_output)
-    members = lay_out(group(ids, num_segments), weights, mesh if rows and num_segments else None)
-    return _barycenters(histograms, members, ground, tolerance, method, warm_start)
+    grouping, mesh = group(ids, num_segments), mesh if rows and num_segments else None
+    members = partial(lay_out, grouping, mesh=mesh)
+    given = histograms, ground, tolerance, method, warm_start
+    return _barycenters(members, (weights,), num_segments, mesh, *given)
 
 
 @overload
@@ -313,8 +327,10 @@ def neighbor_barycenters(
     check_values("histograms", histograms)
     ground = read_cost(cost, epsilon, np.shape(histograms)[1])
     method = read_method(max_iterations, tolerance, debiased, ground, tile_size, full_output)
-    members = neighbor_members(graph, num_nodes, edge_weights, self_weight, max_degree, mesh)
-    return _barycenters(histograms, members, ground, tolerance, method, warm_start)
+    mesh = mesh_of(graph, mesh)
+    members = partial(neighbor_members, graph, num_nodes, max_degree=max_degree, mesh=mesh)
+    given = histograms, ground, tolerance, method, warm_start
+    return _barycenters(members, (edge_weights, self_weight), num_nodes, mesh, *given)
 
 
 def read_method(
@@ -344,7 +360,7 @@ def warn_if_missed(residual: Array, tolerance: ArrayLike, what: str, stacklevel:
     """Warn of residuals above a non-zero tolerance, unless they are traced."""
     if is_traced(residual, tolerance) or (limit := float(np.asarray(tolerance))) == 0:
         return
-    known = np.asarray(residual)
+    known = to_host(residual)
     if missed := int(np.sum(~(known <= np.asarray(limit, known.dtype)))):
         warnings.warn(
             f"{missed} of {known.size} {what} missed the tolerance of {limit:g}; the "
@@ -363,24 +379,36 @@ def count_rows(histograms: ArrayLike) -> int:
 
 
 def _barycenters(
+    members_with: Callable[..., Members],
+    weights: tuple[ArrayLike | None, ...],
+    count: int,
+    mesh: Mesh | None,
     histograms: ArrayLike,
-    members: Members,
     cost: GroundCost,
     tolerance: ArrayLike,
     method: Method,
     warm_start: ArrayLike | None,
 ) -> Barycenters | FullBarycenters:
-    p = _normalized(as_float(histograms), tolerance, method.debiased)
-    start = None if warm_start is None else _read_start(warm_start, members.grouping, cost)
-    solved = solve(Inputs(p, members.weights, cost, tolerance, start), members.segments, method)
-    warn_if_missed(solved.residual, tolerance, "barycenters", stacklevel=3)
-    found = _report(solved.log_b, solved.residual, solved.iterations, tolerance)
-    if not method.full_output:
-        return found
-    potentials = None
-    if members.grouping is not None:
-        potentials = find_potentials(members.grouping, p, cost, solved.log_v, solved.iterations > 0)
-    return FullBarycenters._make((*found, solved.objective, potentials))
+    """The barycenters of the `count` segments of `members_with(*weights)`."""
+
+    def run(
+        histograms: ArrayLike, weights: tuple, cost: GroundCost, tolerance: ArrayLike
+    ) -> Barycenters | FullBarycenters:
+        segments, in_order, grouping = members_with(*weights)
+        p = _normalized(as_float(histograms), tolerance, method.debiased)
+        start = None if warm_start is None else _read_start(warm_start, grouping, cost)
+        solved = solve(Inputs(p, in_order, cost, tolerance, start), segments, method)
+        found = _report(solved.log_b, solved.residual, solved.iterations, tolerance)
+        if not method.full_output:
+            return found
+        potentials = None
+        if grouping is not None:
+            potentials = find_potentials(grouping, p, cost, solved.log_v, solved.iterations > 0)
+        return FullBarycenters._make((*found, solved.objective, potentials))
+
+    found = on_mesh(run, mesh, as_array(histograms), weights, cost, tolerance, out=count)
+    warn_if_missed(found.residual, tolerance, "barycenters", stacklevel=3)
+    return found
 
 
 def _read_start(g: ArrayLike, grouping: Grouping | None, cost: GroundCost) -> Array:

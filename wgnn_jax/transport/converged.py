@@ -15,7 +15,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wgnn_jax.arrays import any_in_batch
-from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problem, Problems
+from wgnn_jax.graph.tiling import AnyLayout
+from wgnn_jax.transport.iteration import Iterate, Outcome, Problem, Problems
 from wgnn_jax.transport.linear import solve_linear
 from wgnn_jax.transport.momentum import fixed_point
 from wgnn_jax.transport.tangents import directional, no_tangent
@@ -24,11 +25,13 @@ from wgnn_jax.transport.tangents import directional, no_tangent
 _RECENTRE_SHARE = 0.8
 
 # The differentiable arguments of `converge`.
-_Arguments = tuple[Problems, Layout, Array]
+_Arguments = tuple[Problems, AnyLayout, Array]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(3,))
-def converge(problems: Problems, layouts: Layout, tolerance: Array, max_iterations: int) -> Outcome:
+def converge(
+    problems: Problems, layouts: AnyLayout, tolerance: Array, max_iterations: int
+) -> Outcome:
     """Step until each segment meets the tolerance or runs out of steps.
 
     The results have a first axis over the tiles. The loop over them is inside the custom rule,
@@ -45,6 +48,7 @@ def _converge_tile(
     def recentre(log_v: Array, log_b: Array) -> Array:
         """Keeps log v within the range of the kernel's fast products, where a constant can."""
         far = any_in_batch(jnp.abs(log_v).max() > _RECENTRE_SHARE * problem.kernel.log_limit)
+        far = problem.tile.anywhere(far)
         return lax.cond(far, lambda: problem.centred(log_v, jax.nn.softmax(log_b)), lambda: log_v)
 
     found = fixed_point(
@@ -71,7 +75,7 @@ def _converge_jvp(
 
     # The checkpoint keeps a gradient from storing more than the inputs and the solution.
     @partial(jax.checkpoint, prevent_cse=False)
-    def tangent(one: tuple[Layout, Outcome]) -> Iterate:
+    def tangent(one: tuple[AnyLayout, Outcome]) -> Iterate:
         layout, outcome = one
 
         def step(problems: Problems) -> Iterate:

@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from wgnn_jax.graph.shards import Shards
 from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.graph.split_matrix import SplitMatrix
 from wgnn_jax.transport.kernel import Kernel
 
 
 def first_step(
-    means: SparseMatrix | Shards[SparseMatrix], cost: Array, epsilon: float, log_p: Array
+    means: SparseMatrix | SplitMatrix, cost: Array, epsilon: float, log_p: Array
 ) -> Array:
     """log b after the step of `iteration.py` from v = 1, up to a constant in each row.
 

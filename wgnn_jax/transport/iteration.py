@@ -18,7 +18,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wgnn_jax.arrays import AnyArray, nonzero, row_sums
-from wgnn_jax.graph.tiling import Tile
+from wgnn_jax.graph.exchange import fetch
+from wgnn_jax.graph.tiling import AnyLayout, Tile, Window
 from wgnn_jax.transport import elementary
 from wgnn_jax.transport.kernel import Kernel
 
@@ -141,33 +142,30 @@ class Problem:
         return jnp.where(self.solvable, residual, 0)
 
 
-class Layout(NamedTuple):
-    """Where a tile's members are found."""
-
-    tile: Tile
-    positions: Array  # [members], among all the segments' members
-    rows: Array  # [members], among the histograms
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Problems:
     """What all the tiles' problems are gathered from."""
 
     kernel: Kernel
-    p: Array  # [rows, input bins]
+    p: Array  # [rows, input bins]; on a mesh, this device's block of them
     weights: AnyArray | None  # [all members]
     start: Array | None  # [all members, bins]: a log v to start from
     log_d: Array
     debiased: bool = dataclasses.field(metadata={"static": True})
+    rows: AnyArray | None = None  # [all members], on a mesh: each one's row among all the devices'
 
-    def gather(self, layout: Layout) -> tuple[Problem, Array]:
+    def gather(self, layout: AnyLayout) -> tuple[Problem, Array]:
         """One tile's problem, and the log v that it starts from."""
         weights, start = (
             None if x is None else jnp.asarray(x).at[layout.positions].get(mode="clip")
             for x in (self.weights, self.start)
         )
-        p = self.p.at[layout.rows].get(mode="clip")
+        if isinstance(layout, Window):
+            rows = jnp.asarray(self.rows).at[layout.positions].get(mode="fill", fill_value=-1)
+            p = fetch(self.p, rows)
+        else:
+            p = self.p.at[layout.rows].get(mode="clip")
         problem = Problem.of(layout.tile, self.kernel, p, weights, self.log_d, self.debiased)
         start = self.log_d if start is None else start
         return problem, jnp.where(problem.tile.occupied[:, None], start, self.log_d)

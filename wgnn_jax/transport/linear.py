@@ -75,7 +75,11 @@ def _by_conjugate_gradients(problem: Problem, at: Iterate, limits: _Limits) -> t
 
     def backwards(_: object, right: Iterate) -> Iterate:
         weights = problem.member_shares[:, None] * tile.broadcast(b)
-        own, shared = _per_unit(right.log_v, weights), _per_unit(right.log_b, b)
+        # On a mesh, each device's copy of a hub's log b has a part of the cotangent.
+        own, shared = (
+            _per_unit(right.log_v, weights),
+            _per_unit(tile.across_devices(right.log_b), b),
+        )
         x, mean_hx = solve(own - tile.broadcast(shared + problem.mean(own)))
         return Iterate(weights * (x + tile.broadcast(problem.mean(own) - mean_hx)), right.log_b)
 

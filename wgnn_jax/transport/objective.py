@@ -5,6 +5,8 @@ debiased barycenter minimises Sinkhorn divergences, Σ w (OT(p, b) - OT(p, p) / 
 Both are written in their dual forms, where an error in the scalings only counts by its square.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,16 +24,16 @@ _SELF_STEPS = 24
 def objective(
     tile: Tile,
     histograms: Array,
-    rows: AnyArray,
+    by_member: Callable[[Array], Array],
     weights: AnyArray | None,
     cost: GroundCost,
     log_v: Array,
     debiased: bool,
 ) -> Array:
-    """Each segment's objective, and 0 for an empty one. Member e has `histograms[rows[e]]`."""
+    """Each segment's objective, and 0 for an empty one. `by_member` picks the members' rows."""
     log_axes, shift = cost.log_kernel(debiased)
     kernel = Kernel.of(log_axes)
-    problem = Problem.of(tile, kernel, histograms[rows], weights, jnp.zeros((1, 1)), debiased)
+    problem = Problem.of(tile, kernel, by_member(histograms), weights, jnp.zeros((1, 1)), debiased)
     log_v += shift[0] / 2 if debiased else 0
     log_u = log_mass(problem.p) - kernel.smooth(log_v)
     if not debiased:
@@ -39,7 +41,7 @@ def objective(
     # The divergence is the same for the shifted kernel.
     usable = histograms.sum(axis=1, keepdims=True) > 0
     own = _half_self_transport(kernel, jnp.where(usable, histograms, 1 / histograms.shape[1]))
-    value = problem.mean(_dot(problem.p, log_u) - own[rows])
+    value = problem.mean(_dot(problem.p, log_u) - by_member(own))
     value += _half_excess_mass(kernel, problem.mean(log_v))
     return cost.epsilon * jnp.where(problem.solvable, value[:, 0], 0)
 

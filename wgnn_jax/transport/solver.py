@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
@@ -13,13 +13,14 @@ from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from wgnn_jax.arrays import ACCELERATOR_ENTRIES, LANES, AnyArray, Tree, on_cpu
-from wgnn_jax.graph.segments import Segments
-from wgnn_jax.graph.shards import Shards
-from wgnn_jax.graph.tiling import Tiles, one_tile, with_tiles
+from wgnn_jax.graph.exchange import fetch
+from wgnn_jax.graph.segments import Segments, Shards
+from wgnn_jax.graph.shards import over_mesh
+from wgnn_jax.graph.tiling import AnyLayout, Tiles, device_tiles, one_tile, with_tiles
 from wgnn_jax.memory import device_memory
 from wgnn_jax.transport.converged import converge
 from wgnn_jax.transport.geometry import GroundCost
-from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problems
+from wgnn_jax.transport.iteration import Iterate, Outcome, Problems
 from wgnn_jax.transport.kernel import Kernel
 from wgnn_jax.transport.objective import objective
 from wgnn_jax.transport.unrolled import unroll
@@ -63,8 +64,12 @@ class Solved(NamedTuple):
     log_v: Array | None = None  # [members, bins], in the order of `Segments.rows`
 
 
-def solve(inputs: Inputs, segments: Segments | Shards[Segments], method: Method) -> Solved:
-    """Each segment's barycenter. On a mesh, log v stays on the devices and is not returned."""
+def solve(inputs: Inputs, segments: Segments | Shards, method: Method) -> Solved:
+    """Each segment's barycenter.
+
+    On a mesh, the results are split by rows, and padded so that the devices have equal blocks.
+    Log v stays on the devices and is not returned.
+    """
     if isinstance(segments, Shards):
         return _solve_shards(inputs, segments, method)
     count, members = len(segments.starts) - 1, len(segments.rows)
@@ -73,33 +78,62 @@ def solve(inputs: Inputs, segments: Segments | Shards[Segments], method: Method)
         uniform = zeros((count, bins)) - math.log(bins)
         iterations = jnp.zeros(count, jnp.int32)
         return Solved(uniform, zeros(count), iterations, zeros(count), zeros((members, bins)))
-    entries = _CPU_TILE
-    if not on_cpu():
-        entries = int(min(ACCELERATOR_ENTRIES, device_memory() / _BYTES_AN_ENTRY))
-    size = method.tile_size or max(1, entries // max(inputs.cost.shape))
+    size = _tile_size(method, inputs.cost)
     solved = with_tiles(partial(_solve_tiles, method, members, inputs), segments, size)
     if not method.full_output:
         return solved
     return solved._replace(objective=_objective(method, inputs, segments, solved.log_v))
 
 
+def _tile_size(method: Method, cost: GroundCost) -> int:
+    entries = _CPU_TILE
+    if not on_cpu():
+        entries = int(min(ACCELERATOR_ENTRIES, device_memory() / _BYTES_AN_ENTRY))
+    return method.tile_size or max(1, entries // max(cost.shape))
+
+
 @jax.jit(static_argnums=2)
-def _solve_shards(inputs: Inputs, shards: Shards[Segments], method: Method) -> Solved:
-    def on_device(own: tuple[Segments, Array | None], shared: Inputs) -> Solved:
-        return solve(shared._replace(weights=own[1]), own[0], method)._replace(log_v=None)
+def _solve_shards(inputs: Inputs, shards: Shards, method: Method) -> Solved:
+    """Each device solves its segments, and fetches the histograms of one tile at a time."""
 
-    both = Shards((shards.parts, inputs.weights), shards.place, shards.mesh)
-    return both.apply(on_device, inputs._replace(weights=None))
+    def on_device(own: tuple, cost: GroundCost, tolerance: ArrayLike) -> Solved:
+        (segments, weights), (p, place) = jax.tree.map(lambda x: x[0], own[:2]), own[2:]
+        inputs, size = Inputs(p, weights, cost, tolerance), _tile_size(method, cost)
+        tiles = (device_tiles(segments, packing, size, len(p)) for packing in shards.packings)
+        parts = [_solve_tiles(method, len(segments.rows), inputs, x, segments.rows) for x in tiles]
+        solved = jax.tree.map(
+            lambda *x: jnp.concatenate(x), *(x._replace(log_v=None) for x in parts)
+        )
+        if method.full_output:
+            log_v = reduce(jnp.add, (part.log_v for part in parts))
+            solved = solved._replace(
+                objective=_objective(method, inputs, segments, log_v, shards.shared)
+            )
+        return fetch(solved, place)
+
+    own = shards.parts, inputs.weights, inputs.p, shards.place
+    return over_mesh(on_device, shards.mesh, own, inputs.cost, inputs.tolerance)
 
 
-@jax.jit(static_argnums=0)
-def _objective(method: Method, inputs: Inputs, segments: Segments, log_v: Array) -> Array:
+@jax.jit(static_argnums=(0, 4))
+def _objective(
+    method: Method, inputs: Inputs, segments: Segments, log_v: Array, shared: int | None = None
+) -> Array:
+    """`shared` is that of the `Shards` on a mesh, and None on one device."""
+
+    def by_member(x: Array) -> Array:
+        return x[segments.rows] if shared is None else fetch(x, segments.rows)
+
     p, weights, cost, *_ = _as_type(inputs.p.dtype, inputs)
-    return objective(one_tile(segments), p, segments.rows, weights, cost, log_v, method.debiased)
+    tile = one_tile(segments, shared or 0)
+    return objective(tile, p, by_member, weights, cost, log_v, method.debiased)
 
 
 @jax.jit(static_argnums=(0, 1))
-def _solve_tiles(method: Method, members: int, inputs: Inputs, tiles: Tiles) -> Solved:
+def _solve_tiles(
+    method: Method, members: int, inputs: Inputs, tiles: Tiles, rows: AnyArray | None = None
+) -> Solved:
+    """`rows` are a device's `Segments.rows` on a mesh, and None on one device."""
     bins = inputs.cost.shape[1]
     inputs, log_d = _in_whole_vectors(_as_type(inputs.p.dtype, inputs))
     log_axes, shift = inputs.cost.log_kernel(method.debiased)
@@ -108,12 +142,12 @@ def _solve_tiles(method: Method, members: int, inputs: Inputs, tiles: Tiles) -> 
     offset = log_d + (shift[0] / 2 if method.debiased else 0)
     start = None if inputs.start is None else inputs.start + offset
     problems = Problems(
-        Kernel.of(log_axes), inputs.p, inputs.weights, start, log_d, method.debiased
+        Kernel.of(log_axes), inputs.p, inputs.weights, start, log_d, method.debiased, rows
     )
-    layouts = Layout(tiles.stacked, tiles.members, tiles.rows)
+    layouts = tiles.layouts
     iterates, residual, iterations = _run(method, problems, layouts, jnp.asarray(inputs.tolerance))
 
-    def settled(one: tuple[Layout, Iterate]) -> Array:
+    def settled(one: tuple[AnyLayout, Iterate]) -> Array:
         layout, (log_v, log_b) = one
         log_v = problems.gather(layout)[0].centred(log_v, jax.nn.softmax(log_b))
         return _merged(log_v - offset, bins)
@@ -133,7 +167,7 @@ def _as_type(dtype: DTypeLike, tree: Tree) -> Tree:
     return jax.tree.map(lambda x: jnp.asarray(x, dtype), tree)
 
 
-def _run(method: Method, problems: Problems, layouts: Layout, tolerance: Array) -> Outcome:
+def _run(method: Method, problems: Problems, layouts: AnyLayout, tolerance: Array) -> Outcome:
     def to_tolerance() -> Outcome:
         return converge(problems, layouts, tolerance, method.max_iterations)
 

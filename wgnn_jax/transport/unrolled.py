@@ -18,9 +18,11 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from wgnn_jax.arrays import INSIDE, any_in_batch
+from wgnn_jax.graph.shards import AXIS
+from wgnn_jax.graph.tiling import AnyLayout
 from wgnn_jax.memory import device_memory
 from wgnn_jax.transport import elementary
-from wgnn_jax.transport.iteration import Iterate, Layout, Outcome, Problem, Problems
+from wgnn_jax.transport.iteration import Iterate, Outcome, Problem, Problems
 from wgnn_jax.transport.kernel import PRODUCT
 from wgnn_jax.transport.tangents import directional, no_tangent
 
@@ -34,13 +36,16 @@ _CHECKPOINT_SHARE = 1 / 32
 _Arguments = tuple[Problem, Array | None, Array, Array]
 
 
-def unroll(problems: Problems, layouts: Layout, steps: int) -> Outcome:
+def unroll(problems: Problems, layouts: AnyLayout, steps: int) -> Outcome:
     """Exactly `steps` steps on each tile. The results have a first axis over the tiles."""
 
-    def solve_tile(layout: Layout) -> Outcome:
+    def solve_tile(layout: AnyLayout) -> Outcome:
         return _unroll_tile(*problems.gather(layout), steps)
 
-    state = layouts.rows.size * problems.log_d.size * problems.log_d.dtype.itemsize
+    # A mesh counts all its members and so chooses as one device would, with a share of its memory.
+    on_mesh = problems.rows is not None
+    members = np.size(problems.rows) * lax.axis_size(AXIS) if on_mesh else layouts.positions.size
+    state = members * problems.log_d.size * problems.log_d.dtype.itemsize
     if _stretches(steps)[0] * state > _CHECKPOINT_SHARE * device_memory():
         return lax.map(jax.checkpoint(solve_tile, prevent_cse=False), layouts)
     return lax.map(solve_tile, layouts)
@@ -80,7 +85,7 @@ def _stretch(
     if problem.debiased:
         return general(), in_range
     tried = lax.cond(in_range, lambda: _steps_on_v(length, problem, counted, log_v), lambda: log_v)
-    enough = in_range & ~any_in_batch(jnp.isnan(tried.sum()))
+    enough = in_range & ~problem.tile.anywhere(any_in_batch(jnp.isnan(tried.sum())))
     return lax.cond(enough, lambda: tried, general), enough
 
 
