@@ -12,8 +12,8 @@ from jax.tree_util import Partial
 
 from wgnn_jax.embedding.layers import PAPER_EPSILON, PAPER_STEPS, barycenter_hop, run_layers
 from wgnn_jax.embedding.orthogonal import orthogonalizer
+from wgnn_jax.graph.boundary import on_mesh
 from wgnn_jax.graph.segments import Graph, mesh_of
-from wgnn_jax.graph.shards import on_mesh
 from wgnn_jax.transport.costs import spectral_cost
 
 

@@ -11,10 +11,10 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, check_count, check_values, is_traced
+from wgnn_jax.arrays import as_array, as_float, check_count, check_values, is_traced
 from wgnn_jax.embedding.orthogonal import orthogonalize
+from wgnn_jax.graph.boundary import on_mesh
 from wgnn_jax.graph.segments import Graph, Segments, Shards, mesh_of, neighborhoods
-from wgnn_jax.graph.shards import on_mesh
 from wgnn_jax.transport.barycenters import read_method, warn_if_missed
 from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 from wgnn_jax.transport.solver import Inputs, Method, solve
@@ -89,7 +89,7 @@ def wasserstein_layers(
         >>> wasserstein_layers(path, u, wg.line_cost(2), layers=2, max_iterations=1).shape
         (4, 2)
     """
-    u = as_float(u)
+    u = as_array(u)
     if u.ndim != 2:
         raise ValueError(f"u must have shape (nodes, factors), got {u.shape}.")
     check_values("u", u, signed=True)
@@ -98,7 +98,7 @@ def wasserstein_layers(
 
     def run(u: Array, cost: GroundCost, tolerance: ArrayLike, weights: tuple) -> Array:
         options = None, max_iterations, tolerance, debiased, *weights, max_degree, mesh
-        hop = barycenter_hop(graph, shape, cost, *options)
+        u, hop = as_float(u), barycenter_hop(graph, shape, cost, *options)
         orthogonalized = partial(orthogonalize, mesh=mesh)
         return run_layers(hop, u, layers, hops, orthogonalized, jnp.add, jnp.zeros_like(u)) / layers
 

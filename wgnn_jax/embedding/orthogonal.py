@@ -10,8 +10,9 @@ from jax.scipy.linalg import solve_triangular
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import as_float, matmul, to_host
-from wgnn_jax.graph.shards import AXIS, BY_ROWS, WHOLE, flat, map_rows, on_mesh, over_mesh
+from wgnn_jax.arrays import as_array, as_float, matmul, to_host
+from wgnn_jax.graph.boundary import on_mesh
+from wgnn_jax.graph.shards import AXIS, BY_ROWS, WHOLE, flat, map_rows, over_mesh
 
 # A column counts as dependent if its part outside the span of the earlier columns is no longer
 # than this many rounding errors of its length.
@@ -42,10 +43,10 @@ def orthogonalize(u: ArrayLike, *, mesh: Mesh | None = None) -> Array:
         array([[ 0.6,  0.8],
                [ 0.8, -0.6]])
     """
-    u = as_float(u)
+    u = as_array(u)
     if u.ndim != 2:
         raise ValueError(f"u must be a matrix, got shape {u.shape}.")
-    return on_mesh(lambda u: _factor_on(u, mesh and flat(mesh))[0], mesh, u, out=len(u))
+    return on_mesh(lambda u: _factor_on(as_float(u), mesh and flat(mesh))[0], mesh, u, out=len(u))
 
 
 def orthogonalizer(u: ArrayLike, mesh: Mesh | None = None) -> np.ndarray:
@@ -84,7 +85,7 @@ def _tall_skinny(rows: Array) -> tuple[Array, Array]:
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
 def _factor(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
     """Q and an invertible R with `u = Q R` to rounding; dependent columns are zero in Q."""
-    rows, columns = u.shape
+    columns = u.shape[1]
     q, r = (
         _householder(u) if mesh is None else over_mesh(_tall_skinny, mesh, u, out=(BY_ROWS, WHOLE))
     )
@@ -108,7 +109,7 @@ def _factor(u: Array, mesh: Mesh | None) -> tuple[Array, Array]:
         return q * signs[None], r * signs[:, None], signs != 0
 
     q, r, kept = lax.cond(jnp.any(jnp.abs(jnp.diag(r)) <= noise), resolve, orient)
-    return q[:rows], r + jnp.diag(~kept).astype(r.dtype)
+    return q, r + jnp.diag(~kept).astype(r.dtype)
 
 
 @_factor.defjvp

@@ -72,9 +72,8 @@ def by_column_blocks(function: Callable[[Array], Array], x: Array, rows: int) ->
     @partial(jax.checkpoint, prevent_cse=False)
     def once(out: Array, first: Array) -> tuple[Array, None]:
         part = function(lax.dynamic_slice_in_dim(x, first, width, axis=1))
-        return lax.dynamic_update_slice_in_dim(out, part.astype(out.dtype), first, axis=1), None
+        return lax.dynamic_update_slice_in_dim(out, part, first, axis=1), None
 
     # The last block is moved back to fit, and writes some columns again.
     firsts = jnp.minimum(jnp.arange(0, x.shape[1], width), x.shape[1] - width)
-    dtype = jax.eval_shape(function, x[:, :width]).dtype
-    return lax.scan(once, jnp.zeros((rows, x.shape[1]), dtype), firsts)[0]
+    return lax.scan(once, jnp.zeros((rows, x.shape[1]), x.dtype), firsts)[0]

@@ -1,8 +1,9 @@
 """Diffusion on a graph: weighted means over the same neighbourhoods as `neighbor_barycenters`."""
 
+import dataclasses
 import operator
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,37 +13,45 @@ from jax.sharding import Mesh
 from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, namespace, nonzero
+from wgnn_jax.arrays import AnyArray, is_traced, namespace, nonzero, round_up
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.exchange import fetch
 from wgnn_jax.graph.loops import bounded_while
 from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.segments import Graph, Segments, Shards, neighborhoods
-from wgnn_jax.graph.shards import over_mesh
+from wgnn_jax.graph.shards import first_rows, over_mesh
 from wgnn_jax.graph.sparse import SparseMatrix
-from wgnn_jax.graph.split_matrix import SplitMatrix
 from wgnn_jax.graph.tiling import one_tile
 
 # Feature propagation takes at most its authors' 40 steps, and stops sooner once a step changes the
 # values by less than this share of their norm.
 _FILL_STEPS, _FILL_TOLERANCE = 40, 2e-3
 
-Matrix = TypeVar("Matrix", bound=SparseMatrix | SplitMatrix, covariant=True)
 
-
-class Diffusion(NamedTuple, Generic[Matrix]):
+class Diffusion(NamedTuple):
     """A random walk on a graph. `means @ x` is each neighbourhood's weighted mean of `x`.
 
     `root * (means @ (x / root))` is the symmetrically normalised step, which damps hubs.
     """
 
-    means: Matrix  # [nodes, nodes]: row i has the weights of node i's neighbourhood, which sum to 1
+    means: SparseMatrix  # [nodes, nodes]: each neighbourhood's weights, which sum to 1
     root: Array  # [nodes, 1]: the square root of each neighbourhood's size
     itself: Array  # [nodes, 1]: the diagonal of `means`
+
+    @property
+    def mesh(self) -> Mesh | None:
+        return self.means.mesh
 
     @property
     def hop(self) -> Partial:
         """`means @ x` as a function of `x` that is also a pytree."""
         return Partial(operator.matmul, self.means)
+
+    def with_transpose(self) -> "Diffusion":
+        """The same walk, made quicker to take backwards where the host can sort its edges."""
+        if self.mesh is not None or is_traced(self):
+            return self
+        return Diffusion(self.means.with_transpose(), self.root, self.itself)
 
 
 def diffusion(
@@ -60,8 +69,10 @@ def diffusion(
 
 
 @jax.jit
-def _sharded(shards: Shards, weights: Array | None) -> Diffusion[SplitMatrix]:
-    def on_device(own: tuple) -> tuple[SparseMatrix, tuple[Array, Array]]:
+def _sharded(shards: Shards, weights: Array | None) -> Diffusion:
+    count, mesh = shards.count, shards.mesh
+
+    def on_device(own: tuple) -> tuple[Runs, tuple[Array, Array]]:
         (segments, ids, weights), place = jax.tree.map(lambda x: x[0], own[:3]), own[3]
         tile, dtype = one_tile(segments, shards.shared), jax.dtypes.canonicalize_dtype(float)
         values = jnp.where(tile.occupied, 1 if weights is None else weights, 0).astype(dtype)
@@ -69,19 +80,16 @@ def _sharded(shards: Shards, weights: Array | None) -> Diffusion[SplitMatrix]:
         values /= tile.broadcast(nonzero(tile.sum(values)))
         itself = tile.sum(jnp.where(segments.rows == tile.broadcast(ids), values, 0))
         runs = Runs.of(segments.starts, segments.rows, values, segments.longest)
-        part = SparseMatrix.plain(runs, (len(ids), shards.count))
-        return jax.tree.map(lambda x: x[None], part), fetch((size, itself), place)
+        runs = runs.renumbered(jnp.minimum(ids, count - 1), round_up(count, mesh.size))
+        return runs, fetch((size, itself), place)
 
-    own = shards.parts, shards.ids, weights, shards.place
-    parts, by_node = over_mesh(on_device, shards.mesh, own)
-    size, itself = (x[: shards.count, None] for x in by_node)
-    means = SplitMatrix(parts, shards.ids, shards.mesh)
+    runs, by_node = over_mesh(on_device, mesh, (shards.parts, shards.ids, weights, shards.place))
+    size, itself = (first_rows(x[:, None], count, mesh) for x in by_node)
+    means = dataclasses.replace(SparseMatrix.plain(runs, (count, count)), mesh=mesh)
     return Diffusion(means, jnp.sqrt(jnp.maximum(size, 1)), itself)
 
 
-def _of_segments(
-    segments: Segments, weights: AnyArray | None, num_nodes: int
-) -> Diffusion[SparseMatrix]:
+def _of_segments(segments: Segments, weights: AnyArray | None, num_nodes: int) -> Diffusion:
     xp, count = namespace(segments, weights), len(segments.starts) - 1
     dtype = jax.dtypes.canonicalize_dtype(float)
     values = xp.ones(len(segments.rows), dtype) if weights is None else xp.asarray(weights, dtype)
@@ -109,8 +117,8 @@ def neighbor_means(
     return diffusion(graph, len(x), edge_weights, self_weight, mesh).means @ x
 
 
-@jax.jit
-def propagate(means: SparseMatrix | SplitMatrix, known: Array, missing: Array) -> Array:
+@quick_jit()
+def propagate(means: SparseMatrix, known: Array, missing: Array) -> Array:
     """Feature propagation (Rossi et al. 2022): x = known + missing * neighbours' mean of x.
 
     `missing` is 1 in a hole, where `known` is 0; or it is `[nodes, 1]`, each node's share of holes.

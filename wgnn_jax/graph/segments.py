@@ -193,8 +193,7 @@ def neighbor_members(
     if isinstance(graph, ShardedGraph):
         if edge_weights is not None or self_weight is not None:
             raise ValueError("A sharded graph has its weights: give them to shard_graph.")
-        if graph.segments.count != num_nodes:
-            raise ValueError(f"The graph has {graph.segments.count} nodes, not {num_nodes}.")
+        check_count_of(graph, num_nodes)
         return Members(graph.segments, graph.weights, None)
     check_edges(graph, num_nodes)
     longest = None if max_degree is None else check_count("max_degree", max_degree, 0) + 1
@@ -204,6 +203,12 @@ def neighbor_members(
     if weights is not None or self_weight is not None:
         weights = _with_self_weights(weights, self_weight, receivers, num_nodes)
     return lay_out(grouping, weights, mesh)
+
+
+def check_count_of(graph: ShardedGraph, num_nodes: int) -> None:
+    """Check that the sharded graph has so many nodes."""
+    if graph.segments.count != num_nodes:
+        raise ValueError(f"The graph has {graph.segments.count} nodes, not {num_nodes}.")
 
 
 def _group_edges(

@@ -12,9 +12,11 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, as_float, matmul, padded
+from wgnn_jax.arrays import AnyArray, as_float, matmul, round_up
+from wgnn_jax.graph.boundary import split_rows
+from wgnn_jax.graph.exchange import by_column_blocks
 from wgnn_jax.graph.runs import Runs
-from wgnn_jax.graph.shards import AXIS, WHOLE, over_mesh
+from wgnn_jax.graph.shards import AXIS, first_rows, over_mesh
 
 if TYPE_CHECKING:
     from jax.experimental.sparse import BCOO, BCSR
@@ -32,6 +34,8 @@ class SparseMatrix:
     left: AnyArray  # [rows, terms]
     right: AnyArray  # [columns, terms]
     by_column: Runs | None = None  # the transpose's entries, where they have been sorted
+    # Its devices each hold some of the runs, and products take and give arrays split by rows.
+    mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
 
     @classmethod
     def of(cls, matrix: Sparse) -> "SparseMatrix":
@@ -82,10 +86,20 @@ class SparseMatrix:
     @property
     def T(self) -> "SparseMatrix":
         entries = self.by_column or self.entries.transposed()
-        return SparseMatrix(entries, self.right, self.left, self.entries)
+        return SparseMatrix(entries, self.right, self.left, self.entries, self.mesh)
 
     def __matmul__(self, x: Array) -> Array:
-        return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), x)
+        low_rank = matmul(self.left, matmul(self.right.T, x))
+        if self.mesh is None:
+            return self.entries.added_to(low_rank, x)
+        return low_rank + _split_product(self.entries, x, self.shape[0], self.mesh)
+
+    def split(self, mesh: Mesh) -> "SparseMatrix":
+        """On the flat `mesh`, with rows of zeros added until its devices have equal blocks."""
+        runs = self.entries, self.by_column
+        runs = tuple(x and x._replace(pieces=None) for x in runs)
+        (entries, by_column), left = split_rows((runs, self.left), mesh)
+        return SparseMatrix(entries, left, self.right, by_column, mesh)
 
     def mapped(self, function: Callable[..., Array]) -> "SparseMatrix":
         """With `function(values, their columns)` for the stored values. It must keep zeros."""
@@ -94,7 +108,7 @@ class SparseMatrix:
         if by_column is not None:
             columns = by_column.rows[:, None]
             by_column = by_column._replace(values=function(by_column.values, columns))
-        return SparseMatrix(entries, self.left, self.right, by_column)
+        return SparseMatrix(entries, self.left, self.right, by_column, self.mesh)
 
     def without(self, rows: Array) -> "SparseMatrix":
         """The matrix with zeros in the rows that the booleans `rows` mark."""
@@ -104,7 +118,20 @@ class SparseMatrix:
             self.left * ~rows[:, None],
             self.right,
             by_column._replace(values=by_column.values * ~rows[by_column.columns]),
+            self.mesh,
         )
+
+    def with_transpose(self) -> "SparseMatrix":
+        """The same matrix, whose transpose then multiplies about four times as fast.
+
+        The host sorts the entries by column, so they must not be traced.
+        """
+        rows, columns, values, _ = jax.device_get(self.entries)
+        starts = np.searchsorted(rows, np.arange(self.shape[0] + 1)) * columns.shape[1]
+        side = scipy.sparse.csr_array((values.ravel(), columns.ravel(), starts), self.shape).tocsc()
+        side.eliminate_zeros()
+        by_column = Runs.of(side.indptr, side.indices, side.data, np.diff(side.indptr).max())
+        return dataclasses.replace(self, by_column=jax.device_put(by_column))
 
     def to_scipy(self) -> scipy.sparse.csr_array:
         """The sparse part, without the low-rank term."""
@@ -120,28 +147,23 @@ def as_matrix(x: ArrayLike | Sparse | SparseMatrix) -> Array | SparseMatrix:
     return SparseMatrix.of(x) if hasattr(x, "todense") else as_float(x)
 
 
-@jax.jit(static_argnames="mesh")
-def multiply(a: Array | SparseMatrix, x: Array, mesh: Mesh | None = None) -> Array:
-    """`a @ x`. A mesh's devices split a sparse matrix's entries, or a dense one's longer side."""
-    if mesh is None:
-        return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
-    if isinstance(a, SparseMatrix):
+@jax.jit
+def multiply(a: Array | SparseMatrix, x: Array) -> Array:
+    """`a @ x`, in full precision."""
+    return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
 
-        def part(entries: Runs, left: Array, right: Array, x: Array) -> Array:
-            return lax.psum(SparseMatrix(entries, left / mesh.size, right) @ x, AXIS)
 
-        entries = jax.tree.map(lambda x: padded(x, mesh.size), a.entries._replace(pieces=None))
-        return over_mesh(part, mesh, entries, a.left, a.right, x, out=WHOLE)
-    if a.shape[0] < a.shape[1]:
-        both = padded(a.T, mesh.size), padded(x, mesh.size)
-        return over_mesh(
-            lambda own: lax.psum(matmul(own[0].T, own[1]), AXIS), mesh, both, out=WHOLE
-        )
-    rows = over_mesh(
-        lambda a, x: lax.all_gather(matmul(a, x), AXIS, tiled=True),
-        mesh,
-        padded(a, mesh.size),
-        x,
-        out=WHOLE,
-    )
-    return rows[: len(a)]
+@jax.jit(static_argnums=(2, 3))
+def _split_product(entries: Runs, x: Array, rows: int, mesh: Mesh) -> Array:
+    """A few columns at a time, each device multiplies its own runs, and their sums are added up."""
+    total, dtype = round_up(rows, mesh.size), jnp.result_type(entries.values, x)
+
+    def on_device(own: tuple[Runs, Array]) -> Array:
+        def product(columns: Array) -> Array:
+            columns = lax.all_gather(columns, AXIS, tiled=True)
+            sums = own[0].added_to(jnp.zeros((total, columns.shape[1]), dtype), columns)
+            return lax.psum_scatter(sums, AXIS, tiled=True)
+
+        return by_column_blocks(product, own[1].astype(dtype), total // mesh.size)
+
+    return first_rows(over_mesh(on_device, mesh, (entries, x)), rows, mesh)

@@ -16,9 +16,9 @@ from jax.typing import ArrayLike, DTypeLike
 from wgnn_jax.arrays import as_float, check_choice, check_count
 from wgnn_jax.embedding.layers import to_histograms
 from wgnn_jax.embedding.orthogonal import orthogonalize
+from wgnn_jax.graph.boundary import on_mesh, untyped
 from wgnn_jax.graph.means import neighbor_means
 from wgnn_jax.graph.segments import Graph, ShardedGraph, mesh_of, with_more_nodes
-from wgnn_jax.graph.shards import on_mesh, untyped
 from wgnn_jax.nn.heads import MLP
 from wgnn_jax.transport.barycenters import (
     MAX_ITERATIONS,

@@ -4,23 +4,25 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from wgnn_jax.arrays import check_count
+from wgnn_jax.arrays import check_count, on_cpu
 from wgnn_jax.graph.construct import GraphLike
 from wgnn_jax.graph.means import diffusion
-from wgnn_jax.graph.segments import Graph
+from wgnn_jax.graph.segments import Graph, mesh_of
 from wgnn_jax.learning.progress import Progress
+from wgnn_jax.learning.settings import key_of
 from wgnn_jax.memory import check_memory
 from wgnn_jax.nodes import auto, influence, likeness
 from wgnn_jax.nodes.attributes import Attributes, Matrix, Schema, read_nodes
 from wgnn_jax.nodes.evaluation import Findings, Sample, stand_ins
 from wgnn_jax.nodes.fitted_graph import FittedGraph
+from wgnn_jax.nodes.known import only
 
 # The arguments that are not settings of a preset.
 _OWN = "preset", "random_state", "estimate", "explain", "class_weight"
@@ -109,12 +111,12 @@ class NodeEstimator(BaseEstimator):
     def _fit_default(self, job: Job, known: np.ndarray) -> tuple[Findings, FittedGraph]:
         """`known` has all the targets, as `auto.fit` takes them."""
         settings = auto.choose_settings(self._given_settings())
-        check_room(job.attributes, known[0].size, settings.rank)
-        schema, training = Schema.of(job.attributes), auto.only(known, job.training)
-        validation = None if job.validation is None else auto.only(known, job.validation)
+        check_room(job.attributes, known[0].size, settings.rank, mesh_of(job.graph))
+        schema, training = Schema.of(job.attributes), only(known, job.training)
+        validation = None if job.validation is None else only(known, job.validation)
         fitted = auto.fit_folds(
             settings,
-            jax.random.key(job.seed),
+            key_of(job.seed),
             job.graph,
             schema.cells(job.attributes),
             training,
@@ -176,9 +178,11 @@ class NodeEstimator(BaseEstimator):
         return 0.0, 1.0
 
 
-def check_room(attributes: Attributes, outputs: int, rank: int) -> None:
-    """Refuse a fit that the device's memory can't hold."""
+def check_room(attributes: Attributes, outputs: int, rank: int, mesh: Mesh | None = None) -> None:
+    """Refuse a fit that a device's memory can't hold its share of."""
     x = attributes.values
     floats = 2 * x.size + x.shape[0] * (8 * min(rank, x.shape[1]) + 25 * outputs)
     job = f"Predicting {outputs:,} values for each of {x.shape[0]:,} nodes"
-    check_memory(4 * floats, job, on_device=True)
+    # The CPU devices of a host share its memory.
+    shares = 1 if mesh is None else mesh.size // (len(mesh.local_devices) if on_cpu() else 1)
+    check_memory(4 * floats / shares, job, on_device=True)

@@ -21,6 +21,7 @@ from wgnn_jax.arrays import (
     is_traced,
     to_host,
 )
+from wgnn_jax.graph.boundary import on_mesh
 from wgnn_jax.graph.segments import (
     Graph,
     Grouping,
@@ -31,7 +32,6 @@ from wgnn_jax.graph.segments import (
     mesh_of,
     neighbor_members,
 )
-from wgnn_jax.graph.shards import on_mesh
 from wgnn_jax.transport import elementary
 from wgnn_jax.transport.geometry import Cost, GroundCost, read_cost
 from wgnn_jax.transport.potentials import Potentials, find_potentials
