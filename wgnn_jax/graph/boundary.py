@@ -4,6 +4,7 @@ A caller may hold an array on the host, whole on each device, or split in any wa
 axes may be explicit. Inside, it is padded and split by rows over the flat mesh of `shards.py`.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -17,7 +18,8 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import AnyArray, Tree, is_traced
-from wgnn_jax.graph.shards import AXIS, BY_ROWS, WHOLE, by_rows, flat, held, is_split
+from wgnn_jax.graph.shards import BY_ROWS, WHOLE, by_rows, flat, is_split, whole
+from wgnn_jax.graph.uneven import from_blocks, to_blocks
 
 # Whether the caller may get results that are split over several hosts, none of which can read them.
 _may_span_hosts = ContextVar("may_span_hosts", default=False)
@@ -35,7 +37,9 @@ def on_mesh(
         blocks = split_rows(rows, mesh)
         with _spanning_hosts(True):  # The results of other public functions stay inside.
             result = function(blocks, *shared)
-        return _each(lambda count, x: join_rows(x, count, mesh), out, result)
+        return _each(
+            lambda n, x: whole(x, mesh) if n is None else join_rows(x, n, mesh), out, result
+        )
 
     return as_caller_holds(on_blocks, mesh, rows, *shared, out=out)
 
@@ -70,11 +74,16 @@ def as_caller_holds(
         if not theirs.explicit_axes:
             return result
 
+        split = [x for x in typed if any(jax.typeof(x).sharding.spec[:1])]
+
         def retyped(count: int | None, x: Array) -> Array:
-            spec = WHOLE if count is None else _outside(x.shape, mesh, theirs.explicit_axes)
-            for given in typed:
-                if count is not None and given.shape[:1] == (count,) and is_split(given):
-                    spec = PartitionSpec(*jax.typeof(given).sharding.spec[:1])
+            even = [axis for axis, size in enumerate(x.shape[:2]) if size % mesh.size == 0]
+            if count is None or not even or _is_whole(mesh):
+                spec = WHOLE
+            elif alike := [given for given in split if len(given) == count]:
+                spec = PartitionSpec(jax.typeof(alike[0]).sharding.spec[0])
+            else:
+                spec = PartitionSpec(*[None] * even[0], theirs.explicit_axes)
             return _retyped(x, NamedSharding(cast(Any, theirs), spec))
 
         return _each(retyped, out, result)
@@ -86,7 +95,7 @@ def split_rows(tree: Tree, mesh: Mesh, fill: float = 0) -> Tree:
     def split(x: AnyArray) -> Array:
         # Inside `jit` even a constant is traced.
         if isinstance(x, Array) or is_traced(jax.device_put(0)):
-            return _split(x, mesh, _outside(x.shape, mesh), fill)
+            return _split(x, mesh, _is_whole(mesh), fill)
         # From the host, each device gets only its own block.
         x = np.pad(x, _padding(x, mesh), constant_values=fill)
         x = x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False)
@@ -95,10 +104,9 @@ def split_rows(tree: Tree, mesh: Mesh, fill: float = 0) -> Tree:
     return jax.tree.map(split, tree)
 
 
-def join_rows(x: Array, count: int | None, mesh: Mesh) -> Array:
-    """The first `count` rows, as a caller gets them. With None, all of `x` on each device."""
-    spec = WHOLE if count is None else _outside((count, *x.shape[1:]), mesh)
-    return _joined(x, count, mesh, spec)
+def join_rows(x: Array, count: int, mesh: Mesh) -> Array:
+    """The first `count` rows of an array from `split_rows`, as a caller gets them."""
+    return _joined(x, count, mesh, _is_whole(mesh))
 
 
 def untyped(tree: Tree, mesh: Mesh | None) -> Tree:
@@ -125,12 +133,9 @@ def _each(function: Callable[[int | None, Array], Array], counts: object, tree: 
     return jax.tree.map(on_part, counts, tree, is_leaf=lambda count: count is None)
 
 
-def _outside(shape: tuple[int, ...], mesh: Mesh, axes: object = AXIS) -> PartitionSpec:
-    """How an argument or a result is held. JAX only splits those evenly, so maybe by columns."""
-    even = [axis for axis, size in enumerate(shape[:2]) if size and size % mesh.size == 0]
-    if not even or (mesh.is_multi_process and not _may_span_hosts.get()):
-        return WHOLE
-    return PartitionSpec(*[None] * even[0], axes)
+def _is_whole(mesh: Mesh) -> bool:
+    """Whether the caller's node arrays, and those that they get back, are whole on each device."""
+    return mesh.is_multi_process and not _may_span_hosts.get()
 
 
 def _padding(x: AnyArray, mesh: Mesh) -> list[tuple[int, int]]:
@@ -138,19 +143,22 @@ def _padding(x: AnyArray, mesh: Mesh) -> list[tuple[int, int]]:
 
 
 @jax.jit(static_argnums=(1, 2))
-def _split(x: Array, mesh: Mesh, spec: PartitionSpec, fill: ArrayLike) -> Array:
-    x = jnp.pad(
-        held(x, mesh, spec), _padding(x, mesh), constant_values=jnp.asarray(fill).astype(x.dtype)
-    )
-    return by_rows(held(x, mesh, spec), mesh)
+def _split(x: Array, mesh: Mesh, is_whole: bool, fill: ArrayLike) -> Array:
+    fill, uneven = jnp.asarray(fill).astype(x.dtype), len(x) % mesh.size
+    if uneven and x.ndim == 2 and x.size:
+        return to_blocks(x, mesh, 1 if is_whole else math.gcd(x.shape[1], mesh.size), fill)
+    if uneven or is_whole:
+        x = whole(jnp.pad(whole(x, mesh), _padding(x, mesh), constant_values=fill), mesh)
+    return by_rows(x, mesh)
 
 
 @jax.jit(static_argnums=(1, 2, 3))
-def _joined(x: Array, count: int | None, mesh: Mesh, spec: PartitionSpec) -> Array:
-    if count is None:
-        return held(x, mesh, spec)
-    x = x if len(x) % mesh.size else by_rows(x, mesh)
-    return held(held(x, mesh, spec)[:count], mesh, spec)
+def _joined(x: Array, count: int, mesh: Mesh, is_whole: bool) -> Array:
+    uneven = count % mesh.size
+    if uneven and x.ndim == 2 and len(x) % mesh.size == 0:
+        return from_blocks(x, mesh, 1 if is_whole else math.gcd(x.shape[1], mesh.size), count)
+    x = by_rows(x, mesh)
+    return whole(whole(x, mesh)[:count], mesh) if uneven or is_whole else x
 
 
 def _is_typed(x: object) -> bool:

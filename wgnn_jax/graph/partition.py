@@ -120,7 +120,7 @@ def _deal(
     devices, mates = len(teams), np.bincount(teams, minlength=team_of.max() + 1)
     ordinary = min(_ORDINARY * sizes.mean(), sizes.sum() / devices / _ORDINARY)
     negligible = len(sizes) / devices / _NEGLIGIBLE
-    is_hub = sizes > max(_SMALL, ordinary, negligible, sizes.max() / devices)
+    is_hub = sizes > max(_SMALL, ordinary, negligible, sizes.max() / devices / 2)
     # In a random order, a tile needs about as many rows from each device, whatever the graph.
     order = np.random.default_rng(0).permutation(len(sizes))
     hubs, others = order[is_hub[order]], order[~is_hub[order]]

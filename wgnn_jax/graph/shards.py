@@ -53,9 +53,15 @@ def first_rows(x: Array, count: int, mesh: Mesh) -> Array:
     return whole(x, mesh)[:count] if count % mesh.size else x[:count]
 
 
-def by_rows(tree: Tree, mesh: Mesh | None) -> Tree:
-    """Have the compiler split these arrays by rows, where there is a mesh."""
-    return tree if mesh is None else held(tree, mesh, BY_ROWS)
+def by_rows(tree: Tree, mesh: Mesh | None, axis: int = 0) -> Tree:
+    """Have the compiler split these arrays along an axis, if there is a mesh that divides it."""
+
+    def split(x: Array) -> Array:
+        if mesh is None or x.shape[axis] % mesh.size:
+            return x
+        return _held(x, mesh, PartitionSpec(*[None] * axis, AXIS))
+
+    return jax.tree.map(split, tree)
 
 
 def whole(tree: Tree, mesh: Mesh | None) -> Tree:
@@ -64,14 +70,13 @@ def whole(tree: Tree, mesh: Mesh | None) -> Tree:
     def gathered(x: Array) -> Array:
         if mesh is None or not (is_traced(x) or is_split(x)):
             return x
-        return held(x, mesh, WHOLE)
+        return _held(x, mesh, WHOLE)
 
     return jax.tree.map(gathered, tree)
 
 
-def held(tree: Tree, mesh: Mesh, spec: PartitionSpec) -> Tree:
-    """The same arrays, laid out as `spec` says."""
-    return lax.with_sharding_constraint(tree, NamedSharding(mesh, spec))
+def _held(x: Array, mesh: Mesh, spec: PartitionSpec) -> Array:
+    return lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
 
 
 def is_split(x: object) -> bool:

@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import AnyArray, Tree, is_traced, padded
 from wgnn_jax.graph.compiling import quick_jit
+from wgnn_jax.graph.shards import by_rows, whole
 from wgnn_jax.nodes import base_models, label_spreading
 from wgnn_jax.nodes.base_models import Scores, Seen
 from wgnn_jax.nodes.blend import Blend, fit_blends
@@ -72,7 +74,7 @@ def fit_stack(
     fold's own blends are weighed on the others.
     """
     traced, (*others, final), nodes = is_traced(seen, folds), members, seen.features.nodes
-    judges = [final] if validated else others
+    judges, mesh = [final] if validated else others, seen.features.walk.mesh
     remember = validated or nodes * len(final.models.prior) <= _REMEMBERED_CELLS
     # Each of these folds is left out of one of the blends.
     apart = [member.fold for member in ([final] if validated else members)]
@@ -83,7 +85,7 @@ def fit_stack(
 
     def judge(member: Member) -> tuple:
         scored = score(member)
-        return *_at_judged(scored[1], folds, many), scored if remember else None
+        return *_at_judged(scored[1], folds, many, mesh), scored if remember else None
 
     def weigh(
         scores: list[Array], usable: AnyArray, count: int, evenness: float
@@ -96,7 +98,9 @@ def fit_stack(
 
     def smooth(aided: bool, member: Member, blend: Blend, scored: tuple | None) -> tuple:
         targets, scores = scored or score(member)
-        return _smoothings_at(_spread((blend, blend), seen, scores, targets, aided), folds, models)
+        return _smoothings_at(
+            _spread((blend, blend), seen, scores, targets, aided), folds, models, mesh
+        )
 
     # Blend the base models, for graphs with labels and for those without.
     at_rows, (usable, *_), scored = zip(*each(judge, traced, judges), strict=True)
@@ -110,7 +114,7 @@ def fit_stack(
     sums = _spread((of_models[-1], of_models[-1]), seen, scores, targets, True)
     remembered = [None] * len(others) if validated else scored
     smoothed = each(partial(smooth, True), traced, others, of_models[:-1], remembered)
-    smoothed.append(_smoothings_at(sums, folds, models))
+    smoothed.append(_smoothings_at(sums, folds, models, mesh))
     some = slice(len(judges) if nodes <= _FEW_NODES else min(len(judges), _ENOUGH_FOLDS))
     unaided = each(partial(smooth, False), traced, judges[some], unaided_models[some], scored[some])
 
@@ -124,7 +128,7 @@ def fit_stack(
     stacks = list(map(Stack, with_labels, map(Blends, unaided_models, unaided_smoothings)))
     predictions = _finish((of_smoothings[-1], unaided_smoothings[-1]), sums, targets)
     held_out = _held_out([m.fold for m in members], of_smoothings, [x[0] for x in smoothed], folds)
-    return Stacked(stacks, predictions, held_out, (first_curve, second_curve))
+    return Stacked(stacks, predictions, whole(held_out, mesh), (first_curve, second_curve))
 
 
 def predict(stack: Stack, seen: Seen, scores: Scores, targets: Targets) -> Array:
@@ -161,22 +165,26 @@ def _finish(blends: tuple[Blend, ...], sums: Array, targets: Targets) -> Array:
     return targets.predictions(_either(blends, targets)(smoothings))
 
 
-@quick_jit(optimize=False)
-def _at_judged(scores: Scores, folds: Folds, many: Array) -> tuple[list[Array], list[Array]]:
+@quick_jit("mesh", optimize=False)
+def _at_judged(
+    scores: Scores, folds: Folds, many: Array, mesh: Mesh | None
+) -> tuple[list[Array], list[Array]]:
     """With labels and without: the scores of the rows that weigh, and which models are usable."""
     at_rows = jax.tree.map(lambda x: x[..., folds.rows[:_MOST_HELD], :], scores)
     return (
-        [jnp.concatenate(at_rows.parts(aided)) for aided in (True, False)],
+        [by_rows(jnp.concatenate(at_rows.parts(aided)), mesh, 1) for aided in (True, False)],
         [scores.usable(many, aided) for aided in (True, False)],
     )
 
 
-@quick_jit("models", optimize=False)
-def _smoothings_at(sums: Array, folds: Folds, models: int) -> tuple[Array, Array]:
+@quick_jit("models", "mesh", optimize=False)
+def _smoothings_at(
+    sums: Array, folds: Folds, models: int, mesh: Mesh | None
+) -> tuple[Array, Array]:
     """At every row; and at those that weigh, in the shape of the `models`' scores there."""
     # A program that needs only the few rows that weigh then never gathers the others.
     everywhere, weighing = (
-        label_spreading.smoothings(sums[:, rows], folds.targets.numerical)
+        label_spreading.smoothings(by_rows(sums[:, rows], mesh, 1), folds.targets.numerical)
         for rows in (folds.rows, folds.rows[:_MOST_HELD])
     )
     return everywhere, padded(weighing, models)
