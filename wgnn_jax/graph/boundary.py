@@ -18,7 +18,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import AnyArray, Tree, is_traced
-from wgnn_jax.graph.shards import BY_ROWS, WHOLE, by_rows, flat, is_split, whole
+from wgnn_jax.graph.shards import BY_ROWS, FEW_ENTRIES, WHOLE, by_rows, flat, is_split, whole
 from wgnn_jax.graph.uneven import from_blocks, to_blocks
 
 # Whether the caller may get results that are split over several hosts, none of which can read them.
@@ -145,7 +145,7 @@ def _padding(x: AnyArray, mesh: Mesh) -> list[tuple[int, int]]:
 @jax.jit(static_argnums=(1, 2))
 def _split(x: Array, mesh: Mesh, is_whole: bool, fill: ArrayLike) -> Array:
     fill, uneven = jnp.asarray(fill).astype(x.dtype), len(x) % mesh.size
-    if uneven and x.ndim == 2 and x.size:
+    if uneven and x.ndim == 2 and x.size > FEW_ENTRIES:
         return to_blocks(x, mesh, 1 if is_whole else math.gcd(x.shape[1], mesh.size), fill)
     if uneven or is_whole:
         x = whole(jnp.pad(whole(x, mesh), _padding(x, mesh), constant_values=fill), mesh)
@@ -155,7 +155,7 @@ def _split(x: Array, mesh: Mesh, is_whole: bool, fill: ArrayLike) -> Array:
 @jax.jit(static_argnums=(1, 2, 3))
 def _joined(x: Array, count: int, mesh: Mesh, is_whole: bool) -> Array:
     uneven = count % mesh.size
-    if uneven and x.ndim == 2 and len(x) % mesh.size == 0:
+    if uneven and x.ndim == 2 and x.size > FEW_ENTRIES and len(x) % mesh.size == 0:
         return from_blocks(x, mesh, 1 if is_whole else math.gcd(x.shape[1], mesh.size), count)
     x = by_rows(x, mesh)
     return whole(whole(x, mesh)[:count], mesh) if uneven or is_whole else x

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from wgnn_jax.arrays import LANES, Tree
-from wgnn_jax.graph.shards import AXIS
+from wgnn_jax.graph.shards import AXIS, FEW_ENTRIES
 
 
 @partial(jax.checkpoint, prevent_cse=False)
@@ -23,7 +23,12 @@ def fetch(blocks: Tree, wanted: Array) -> Tree:
     a fixed number of rows. Rounds go on while any request is left, so a lopsided one costs time but
     no memory.
     """
-    devices, block = lax.axis_size(AXIS), len(jax.tree.leaves(blocks)[0])
+    leaves, devices = jax.tree.leaves(blocks), lax.axis_size(AXIS)
+    if devices * sum(x.size for x in leaves) <= FEW_ENTRIES:
+        options = {"mode": "fill", "fill_value": 0, "wrap_negative_indices": False}
+        gathered = lax.all_gather(blocks, AXIS, tiled=True)
+        return jax.tree.map(lambda x: x.at[wanted].get(**options), gathered)
+    block = len(leaves[0])
     # A round has room for twice an even spread of the requests, but at most for a quarter block.
     room = -(-min(2 * len(wanted), -(-block // 4)) // devices)
     wanted = jnp.where((wanted >= 0) & (wanted < devices * block), wanted, devices * block)
@@ -66,6 +71,8 @@ def by_column_blocks(function: Callable[[Array], Array], x: Array, rows: int) ->
     Those columns of every device together are no larger than one device's block of `x`.
     """
     width = max(1, x.shape[1] // lax.axis_size(AXIS))
+    if x.shape[1] == 1 or lax.axis_size(AXIS) * max(len(x), rows) * x.shape[1] <= FEW_ENTRIES:
+        return function(x)
     # A product on a CPU pads more than two columns to whole vectors.
     width = width // LANES * LANES or min(width, 2)
 

@@ -16,6 +16,8 @@ from wgnn_jax.arrays import Tree, is_traced, padded
 # The name of the one axis of a flattened mesh.
 AXIS = "shards"
 BY_ROWS, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+# An array of up to this many entries moves at once. More exchanges would cost time and save little.
+FEW_ENTRIES = 2**11
 
 
 def flat(mesh: Mesh) -> Mesh:

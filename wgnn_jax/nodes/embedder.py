@@ -130,12 +130,12 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
     if not is_traced(embedder):
         rank = max(1, int(np.count_nonzero(np.asarray(embedder.s))))
     mesh, vt = features.walk.mesh, resized(embedder.vt, rank)
-    on_host = mesh is None and not is_traced(features)
-    first, *others = np.asarray(features.depths) if on_host else features.depths
-    mean = sum(others, first)[:, :rank] / len(features.depths)
-    if mesh is None:
-        return jax.device_put(Embedding(mean[: features.nodes], vt))
-    return Embedding(join_rows(mean, features.nodes, mesh), jnp.asarray(vt))
+    if mesh is not None:
+        mean = features.depths.mean(axis=0)[:, :rank]
+        return Embedding(join_rows(mean, features.nodes, mesh), jnp.asarray(vt))
+    first, *others = features.depths if is_traced(features) else np.asarray(features.depths)
+    mean = sum(others, first)[: features.nodes, :rank] / len(features.depths)
+    return jax.device_put(Embedding(mean, vt))
 
 
 _fit_scaler = quick_jit(optimize=False)(ColumnScaler.fit)

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 
 from wgnn_jax.arrays import AnyArray, Tree, is_traced, padded
 from wgnn_jax.graph.compiling import quick_jit
-from wgnn_jax.graph.shards import by_rows, whole
+from wgnn_jax.graph.shards import FEW_ENTRIES, by_rows, whole
 from wgnn_jax.nodes import base_models, label_spreading
 from wgnn_jax.nodes.base_models import Scores, Seen
 from wgnn_jax.nodes.blend import Blend, fit_blends
@@ -172,7 +172,7 @@ def _at_judged(
     """With labels and without: the scores of the rows that weigh, and which models are usable."""
     at_rows = jax.tree.map(lambda x: x[..., folds.rows[:_MOST_HELD], :], scores)
     return (
-        [by_rows(jnp.concatenate(at_rows.parts(aided)), mesh, 1) for aided in (True, False)],
+        [_shared_out(jnp.concatenate(at_rows.parts(aided)), mesh) for aided in (True, False)],
         [scores.usable(many, aided) for aided in (True, False)],
     )
 
@@ -184,10 +184,15 @@ def _smoothings_at(
     """At every row; and at those that weigh, in the shape of the `models`' scores there."""
     # A program that needs only the few rows that weigh then never gathers the others.
     everywhere, weighing = (
-        label_spreading.smoothings(by_rows(sums[:, rows], mesh, 1), folds.targets.numerical)
+        label_spreading.smoothings(_shared_out(sums[:, rows], mesh), folds.targets.numerical)
         for rows in (folds.rows, folds.rows[:_MOST_HELD])
     )
     return everywhere, padded(weighing, models)
+
+
+def _shared_out(scores: Array, mesh: Mesh | None) -> Array:
+    """`[any, rows, outputs]`, split by rows over a mesh unless they are few."""
+    return by_rows(scores, mesh, 1) if scores[0].size > FEW_ENTRIES else whole(scores, mesh)
 
 
 def _merged(by_member: list[tuple[Array, Array]], fold: Array) -> Array:
