@@ -124,10 +124,12 @@ def right_factors(
     is that a singular value under a thousandth of the largest counts as zero.
     """
 
+    transposed = x.T  # Inside the loop, XLA would copy it at every step.
+
     def step(loop: tuple[Array, Array, Array], _: None) -> tuple[tuple, None]:
         basis, image, shift = loop
         basis = jnp.linalg.qr(image - shift * basis)[0]
-        image = multiply(x.T, multiply(x, basis))
+        image = multiply(transposed, multiply(x, basis))
         return (basis, image, jnp.min(jnp.sum(basis * image, axis=0)) / 2), None
 
     if iterations:
@@ -140,7 +142,7 @@ def right_factors(
         v = matmul(basis, v[:, :rank])
     else:
         full = x @ jnp.eye(x.shape[1], dtype=x.dtype) if isinstance(x, SparseMatrix) else x
-        _, squares, v = _svd(multiply(x.T, full), None)
+        _, squares, v = _svd(multiply(transposed, full), None)
         v = v[:, :rank]
     s = jnp.where(squares > 0, jnp.sqrt(nonzero(squares)), 0)
     return s[:rank], (v * _signs(v)).T

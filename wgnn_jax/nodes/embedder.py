@@ -138,7 +138,7 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
     return jax.device_put(Embedding(mean, vt))
 
 
-_fit_scaler = quick_jit(optimize=False)(ColumnScaler.fit)
+_fit_scaler = quick_jit()(ColumnScaler.fit)
 _scale = quick_jit()(ColumnScaler.transform)
 _factorise = quick_jit("rank", "iterations", optimize=False)(right_factors)
 _factorise_sparse = quick_jit("rank", "iterations")(right_factors)
