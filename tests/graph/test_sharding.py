@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from on_a_mesh import GRAPH, on_graph, with_mesh
+from on_a_mesh import GRAPH, at_scale, from_split_rows, on_graph, with_mesh
 
 import wgnn_jax as wg
 
@@ -18,6 +18,8 @@ SCRIPT = Path(__file__).with_name("on_a_mesh.py")
 # A proxy would be sent the traffic between the two processes.
 ENVIRONMENT = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
 ENVIRONMENT["PYTHONPATH"] = str(SCRIPT.parents[2])
+# Each device calls OpenBLAS, whose threads spin while they wait for a core.
+ENVIRONMENT["OPENBLAS_NUM_THREADS"] = "1"
 
 
 def run(*commands):
@@ -40,21 +42,25 @@ def two_processes(mode, folder):
 
 @pytest.fixture(scope="module")
 def on_one_device():
-    return on_graph(GRAPH)
+    return on_graph(GRAPH) | from_split_rows(None)
 
 
 def assert_equal_to(results, path):
-    written = pickle.loads(path.read_bytes())
+    written = pickle.loads(path.read_bytes())[0]
     assert written.keys() == results.keys()
     for name, (wanted, tolerance) in results.items():
         for a, b in zip(jax.tree.leaves(written[name][0]), jax.tree.leaves(wanted), strict=True):
             np.testing.assert_allclose(a, b, atol=tolerance * max(1, np.abs(b).max()), err_msg=name)
 
 
-def test_four_devices_equal_one(tmp_path, on_one_device):
+def test_eight_devices_equal_one_in_a_quarter_of_its_memory(tmp_path, on_one_device):
     statuses, errors = run(["devices", tmp_path])
     assert statuses == [0], errors
-    assert_equal_to(on_one_device | with_mesh(None), tmp_path / "0")
+    results, sizes = at_scale(None)
+    results |= {name: on_one_device[name] for name in ("classifier", "split rows")}
+    assert_equal_to(results | with_mesh(None), tmp_path / "0")
+    shares = pickle.loads((tmp_path / "0").read_bytes())[1]
+    assert all(shares[name] <= size / 4 for name, size in sizes.items()), (shares, sizes)
 
 
 def test_two_processes_with_half_the_edges_each_equal_one(tmp_path, on_one_device):
