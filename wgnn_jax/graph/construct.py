@@ -21,6 +21,7 @@ from wgnn_jax.graph.segments import (
     check_edges,
     check_endpoints,
     neighborhoods,
+    on_host_if_known,
     shard,
     weights_of,
 )
@@ -224,7 +225,8 @@ def shard_graph(
     nodes, mask = count_nodes(graph), None if owned is None else np.asarray(owned)
     if mask is not None and (mask.dtype != bool or mask.shape != (nodes,)):
         raise ValueError(f"owned must be booleans of shape ({nodes},), one a node.")
-    segments, weights = neighborhoods(graph, nodes, self_weight=self_weight)
+    with on_host_if_known(graph.edges, self_weight):
+        segments, weights = neighborhoods(graph, nodes, self_weight=self_weight)
     assert isinstance(segments, Segments)
     # Anything but an array of numbers would stop the graph from being a traced argument.
     numbers = isinstance(graph.nodes, AnyArray) and graph.nodes.dtype.kind not in "OSUMm"

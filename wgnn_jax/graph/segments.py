@@ -5,6 +5,7 @@ node itself.
 """
 
 import dataclasses
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -201,8 +202,14 @@ def neighbor_members(
     grouping, receivers = memoized(_group_edges, *ends, num_nodes, longest)
     weights = weights_of(graph) if edge_weights is None else as_vector(edge_weights)
     if weights is not None or self_weight is not None:
-        weights = _with_self_weights(weights, self_weight, receivers, num_nodes)
+        with nullcontext() if mesh is None else on_host_if_known(weights, self_weight):
+            weights = _with_self_weights(weights, self_weight, receivers, num_nodes)
     return lay_out(grouping, weights, mesh)
+
+
+def on_host_if_known(*weights: object) -> AbstractContextManager:
+    """Keeps known weights known inside `jit`, so that the host splits them and not every device."""
+    return nullcontext() if is_traced(weights) else jax.ensure_compile_time_eval()
 
 
 def check_count_of(graph: ShardedGraph, num_nodes: int) -> None:

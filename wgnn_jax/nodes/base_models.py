@@ -8,7 +8,7 @@ from jax import Array
 from wgnn_jax.arrays import AnyArray, matmul
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.shards import by_rows
-from wgnn_jax.nodes import adjacency, label_spreading, network, ridge
+from wgnn_jax.nodes import adjacency, label_spreading, network, own_attributes, ridge
 from wgnn_jax.nodes.context import Context, nearby_targets
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.padding import resized
@@ -93,23 +93,24 @@ def inputs_of(seen: Seen, targets: Targets, prior: Array) -> network.Inputs:
     return network.Inputs(features, context, nearby)
 
 
-@quick_jit(optimize=False)
-def fit_ridges(
-    inputs: network.Inputs, rows: Array | slice, kept: Targets, targets: Targets
-) -> BaseModels:
+def fit_ridges(inputs: network.Inputs, rows: Array, kept: Targets, targets: Targets) -> BaseModels:
     """All but the networks. `kept` are the `targets` at the `rows`."""
-    if inputs.features.walk.mesh is not None:
-        # Each device sums over its own nodes, where the unlabelled weigh nothing, so no row moves.
-        rows, kept = slice(None), targets
-    models = BaseModels(*ridge.fit_on_features(inputs.features, rows, kept), kept.mean())
+    models = _fit_on_rows(inputs, rows, kept, targets)
     if inputs.context is None:
         return models
-    return models._replace(
-        on_attributes=ridge.fit_on_attributes(inputs.features, rows, kept, targets),
-        on_context=ridge.fit(
-            jnp.hstack([x[rows] for x in _context_columns(inputs)]), kept, (_CONTEXT_PENALTY,)
-        ),
-    )
+    return models._replace(on_attributes=own_attributes.fit(inputs.features, rows, kept, targets))
+
+
+@quick_jit(optimize=False)
+def _fit_on_rows(
+    inputs: network.Inputs, rows: Array, kept: Targets, targets: Targets
+) -> BaseModels:
+    chosen, kept = ridge.rows_to_fit(inputs.features, rows, kept, targets)
+    models = BaseModels(*ridge.fit_on_features(inputs.features, chosen, kept), kept.mean())
+    if inputs.context is None:
+        return models
+    columns = jnp.hstack([x[chosen] for x in _context_columns(inputs)])
+    return models._replace(on_context=ridge.fit(columns, kept, (_CONTEXT_PENALTY,)))
 
 
 def scores(models: BaseModels, seen: Seen, targets: Targets) -> Scores:
@@ -133,7 +134,7 @@ def _ridge_scores(
 ) -> tuple[Array, Array | None, Array | None]:
     on_attributes = on_context = None
     if models.on_attributes is not None:
-        on_attributes = ridge.attribute_scores(
+        on_attributes = own_attributes.scores(
             models.on_attributes, inputs.features, len(models.prior)
         )
     if (linear := models.on_context) is not None:
