@@ -97,8 +97,11 @@ def wasserstein_layers(
     shape, mesh = u.shape, mesh_of(graph, mesh)
 
     def run(u: Array, cost: GroundCost, tolerance: ArrayLike, weights: tuple) -> Array:
-        options = None, max_iterations, tolerance, debiased, *weights, max_degree, mesh
-        u, hop = as_float(u), barycenter_hop(graph, shape, cost, *options)
+        options = None, max_iterations, tolerance, debiased
+        u, hop = (
+            as_float(u),
+            barycenter_hop(graph, shape, cost, *options, *weights, max_degree, mesh),
+        )
         orthogonalized = partial(orthogonalize, mesh=mesh)
         return run_layers(hop, u, layers, hops, orthogonalized, jnp.add, jnp.zeros_like(u)) / layers
 

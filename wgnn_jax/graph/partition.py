@@ -126,7 +126,7 @@ def _deal(
     hubs, others = order[is_hub[order]], order[~is_hub[order]]
     blocks, packings = [np.zeros((devices, 0), int)], []
     if others.size:
-        groups = [(others[team_of[others] == team], mates[team]) for team in np.unique(teams)]
+        groups = [(others[team_of[others] == team], int(mates[team])) for team in np.unique(teams)]
         ids, shape = _bundles(sizes, groups)
         blocks.append(ids)
         packings.append(Packing(0, *shape, shared=False))

@@ -96,8 +96,7 @@ class SparseMatrix:
 
     def split(self, mesh: Mesh) -> "SparseMatrix":
         """On the flat `mesh`, with rows of zeros added until its devices have equal blocks."""
-        runs = self.entries, self.by_column
-        runs = tuple(x and x._replace(pieces=None) for x in runs)
+        runs: list = [x and x._replace(pieces=None) for x in (self.entries, self.by_column)]
         (entries, by_column), left = split_rows((runs, self.left), mesh)
         return SparseMatrix(entries, left, self.right, by_column, mesh)
 

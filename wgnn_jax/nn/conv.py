@@ -334,7 +334,7 @@ class WGNN(nn.Module):
         """
         if self.conv.features is not None:
             raise ValueError("conv must return histograms: give it features=None.")
-        x, bins, heads = as_float(graph.nodes), self.conv.bins, self.conv.heads
+        x, bins, heads = as_float(cast(Array, graph.nodes)), self.conv.bins, self.conv.heads
 
         def histograms(u: Array) -> Array:
             return to_histograms(u.reshape(len(u), heads, bins)).reshape(u.shape)
@@ -346,7 +346,7 @@ class WGNN(nn.Module):
         for index in range(check_count("layers", self.layers)):
             conv = self.conv.copy(inputs="histograms", name=f"layer_{index}")
             for _ in range(check_count("hops", self.hops)):
-                x = conv(graph._replace(nodes=x)).nodes
+                x = cast(Array, conv(graph._replace(nodes=x)).nodes)
             logs = jnp.where(real, jnp.log(bins * as_float(x) + _LOG_FLOOR), 0)
             u = orthogonalize(logs, mesh=mesh_of(graph, self.conv.mesh))
             # Unit columns have entries near 1 / √n; scaled, they don't shrink as the graph grows.

@@ -155,7 +155,7 @@ def fit(
     """
     chosen, graph = choose_settings(settings), placed(graph, mesh)
 
-    def run(given: tuple, key: Array) -> Params:
+    def run(given: tuple[Cells, ArrayLike, ArrayLike | None], key: Array) -> Params:
         return fit_folds(chosen, key, graph, *given, False, edge_weights).params
 
     return as_caller_holds(run, mesh_of(graph), (Cells.of(x), known, validation), key, out=None)

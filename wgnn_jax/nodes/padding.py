@@ -64,7 +64,7 @@ def pad(graph: Graph, cells: Cells, widest_unpadded: int, traced: bool) -> Padde
     return Padded(graph._replace(n_node=np.array([rows])), jax.device_put(cells), nodes, width)
 
 
-def unpadded(x: Array, nodes: int, mesh: Mesh | None) -> AnyArray:
+def unpadded(x: Array, nodes: int, mesh: Mesh | None) -> Array:
     """The real nodes' rows of a result."""
     return resized(x, nodes) if mesh is None else join_rows(x, nodes, mesh)
 

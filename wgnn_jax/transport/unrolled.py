@@ -43,8 +43,8 @@ def unroll(problems: Problems, layouts: AnyLayout, steps: int) -> Outcome:
         return _unroll_tile(*problems.gather(layout), steps)
 
     # A mesh counts all its members and so chooses as one device would, with a share of its memory.
-    on_mesh = problems.rows is not None
-    members = np.size(problems.rows) * lax.axis_size(AXIS) if on_mesh else layouts.positions.size
+    rows = problems.rows
+    members = layouts.positions.size if rows is None else len(rows) * lax.axis_size(AXIS)
     state = members * problems.log_d.size * problems.log_d.dtype.itemsize
     if _stretches(steps)[0] * state > _CHECKPOINT_SHARE * device_memory():
         return lax.map(jax.checkpoint(solve_tile, prevent_cse=False), layouts)
