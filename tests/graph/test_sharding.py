@@ -5,6 +5,7 @@ import pickle
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -53,12 +54,15 @@ def assert_equal_to(results, path):
             np.testing.assert_allclose(a, b, atol=tolerance * max(1, np.abs(b).max()), err_msg=name)
 
 
-def test_eight_devices_equal_one_in_a_quarter_of_its_memory(tmp_path, on_one_device):
-    statuses, errors = run(["devices", tmp_path])
+def test_eight_devices_equal_one_in_a_quarter_of_its_memory(tmp_path, request):
+    with ThreadPoolExecutor(1) as meanwhile:
+        running = meanwhile.submit(run, ["devices", tmp_path])
+        (results, sizes), on_one_device = at_scale(None), request.getfixturevalue("on_one_device")
+        results |= {name: on_one_device[name] for name in ("classifier", "split rows")}
+        results |= with_mesh(None)
+    statuses, errors = running.result()
     assert statuses == [0], errors
-    results, sizes = at_scale(None)
-    results |= {name: on_one_device[name] for name in ("classifier", "split rows")}
-    assert_equal_to(results | with_mesh(None), tmp_path / "0")
+    assert_equal_to(results, tmp_path / "0")
     shares = pickle.loads((tmp_path / "0").read_bytes())[1]
     assert all(shares[name] <= size / 4 for name, size in sizes.items()), (shares, sizes)
 
