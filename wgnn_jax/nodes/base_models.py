@@ -98,14 +98,15 @@ def fit_ridges(inputs: network.Inputs, rows: Array, kept: Targets, targets: Targ
     models = _fit_on_rows(inputs, rows, kept, targets)
     if inputs.context is None:
         return models
-    return models._replace(on_attributes=own_attributes.fit(inputs.features, rows, kept, targets))
+    own = own_attributes.fit(inputs.features, rows, kept, targets, inputs.features.walk.mesh)
+    return models._replace(on_attributes=own)
 
 
 @quick_jit(optimize=False)
 def _fit_on_rows(
     inputs: network.Inputs, rows: Array, kept: Targets, targets: Targets
 ) -> BaseModels:
-    chosen, kept = ridge.rows_to_fit(inputs.features, rows, kept, targets)
+    chosen, kept = ridge.rows_to_fit(inputs.features.walk.mesh, rows, kept, targets)
     models = BaseModels(*ridge.fit_on_features(inputs.features, chosen, kept), kept.mean())
     if inputs.context is None:
         return models

@@ -8,6 +8,7 @@ it is a logistic regression.
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import nonzero
 from wgnn_jax.graph.compiling import quick_jit
@@ -24,14 +25,16 @@ _SHORT_ROW = 0.25
 _MOST_STEPS, _TOLERANCE = 20, 0.02
 
 
-@quick_jit()
-def fit(features: Features, rows: Array, kept: Targets, targets: Targets) -> Linear:
+@quick_jit("mesh")
+def fit(
+    features: Features, rows: Array, kept: Targets, targets: Targets, mesh: Mesh | None = None
+) -> Linear:
     """By nonlinear conjugate gradients. `kept` are the `targets` at the `rows`."""
     own, mean, models = features.own, targets.mean(), len(_PENALTIES)
     scales, mean_square = _row_scales(features, models)
     penalties = jnp.asarray(_PENALTIES, mean.dtype)[None, :, None] * mean_square + 1e-6
     if not isinstance(own, SparseMatrix):
-        chosen, targets = rows_to_fit(features, rows, kept, targets)
+        chosen, targets = rows_to_fit(mesh, rows, kept, targets)
         own, scales = own[chosen], scales[chosen]
     transposed = own.T  # Inside the loop, XLA would copy it at every step.
     logistic = (jnp.arange(models)[None, :, None] >= _PLAIN_MODELS) & (not targets.numerical)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
@@ -38,13 +39,13 @@ def fit(x: Array, targets: Targets, penalties: tuple[float, ...]) -> Linear:
 
 
 def rows_to_fit(
-    features: Features, rows: Array, kept: Targets, targets: Targets
+    mesh: Mesh | None, rows: Array, kept: Targets, targets: Targets
 ) -> tuple[Array | slice, Targets]:
     """The labelled `rows` with their `kept` targets; but on a mesh, all nodes with their `targets`.
 
     There each device sums over its own nodes, where the unlabelled weigh nothing, so no row moves.
     """
-    return (rows, kept) if features.walk.mesh is None else (slice(None), targets)
+    return (rows, kept) if mesh is None else (slice(None), targets)
 
 
 def fit_on_features(
