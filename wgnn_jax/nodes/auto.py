@@ -7,18 +7,22 @@ progress. Under `jit` they all become one program.
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import AnyArray, Tree, is_traced, round_size
 from wgnn_jax.embedding.pullback import Embedding
+from wgnn_jax.graph.boundary import as_caller_holds
 from wgnn_jax.graph.compiling import compiled_ahead, quick_jit
+from wgnn_jax.graph.construct import placed
 from wgnn_jax.graph.means import diffusion
-from wgnn_jax.graph.segments import Graph
+from wgnn_jax.graph.segments import Graph, mesh_of
+from wgnn_jax.graph.shards import whole
 from wgnn_jax.graph.sparse import Sparse
 from wgnn_jax.learning.progress import Progress, Report, ignore
 from wgnn_jax.learning.settings import override
@@ -35,7 +39,7 @@ from wgnn_jax.nodes.embedder import (
     is_narrow,
 )
 from wgnn_jax.nodes.known import as_known, is_known, padded_known
-from wgnn_jax.nodes.padding import pad, resized
+from wgnn_jax.nodes.padding import pad, unpadded
 from wgnn_jax.nodes.settings import checked
 from wgnn_jax.nodes.targets import FOLDS, VALIDATION, Folds, Standard, as_targets
 
@@ -113,6 +117,7 @@ def fit(
     *,
     validation: ArrayLike | None = None,
     edge_weights: ArrayLike | None = None,
+    mesh: Mesh | None = None,
     **settings: object,
 ) -> Params:
     """Fit the default model of nodes. It is pure, and works under `jit` and under `vmap`.
@@ -128,7 +133,9 @@ def fit(
         known: For classes, `[nodes, classes]`: one-hot rows, and zeros where the label is unknown.
             For a number, `[nodes]`, with NaN where it is unknown.
         validation: Like `known`: other nodes' targets, which only weigh the base models.
-        edge_weights: `[edges]`, in place of `graph.edges`.
+        edge_weights: `[edges]`, in place of `graph.edges`. Not on a mesh.
+        mesh: Its devices share out the nodes, and the graph must then not be traced. A graph from
+            `shard_graph` brings its own.
         settings: Any of those that `WGNNClassifier` lists for `"auto"`. They must be static.
 
     Returns:
@@ -146,8 +153,12 @@ def fit(
         >>> wg.nodes.predict(params, graph, x, known).argmax(axis=1).tolist()
         [0, 0, 0, 1, 1, 1]
     """
-    chosen, cells = choose_settings(settings), Cells.of(x)
-    return fit_folds(chosen, key, graph, cells, known, validation, False, edge_weights).params
+    chosen, graph = choose_settings(settings), placed(graph, mesh)
+
+    def run(given: tuple[Cells, ArrayLike, ArrayLike | None], key: Array) -> Params:
+        return fit_folds(chosen, key, graph, *given, False, edge_weights).params
+
+    return as_caller_holds(run, mesh_of(graph), (Cells.of(x), known, validation), key, out=None)
 
 
 def predict(
@@ -157,13 +168,14 @@ def predict(
     known: ArrayLike,
     *,
     edge_weights: ArrayLike | None = None,
+    mesh: Mesh | None = None,
 ) -> Array:
     """Apply a fitted model to a graph. It is pure, and works under `jit`, `vmap` and `grad`.
 
     Args:
         params: From `fit`.
-        graph, x, known, edge_weights: As for `fit`, with the same columns. The graph may be
-            another one, and no target need be known.
+        graph, x, known, edge_weights, mesh: As for `fit`, with the same columns. The graph may
+            be another one, and no target need be known.
 
     Returns:
         Probabilities `[nodes, classes]`, or numbers `[nodes]`. A node's own known target counts,
@@ -180,7 +192,12 @@ def predict(
         >>> bool(2 < wg.nodes.predict(params, path, x, numbers)[3] < 4)
         True
     """
-    return predict_from(params, look_at(params, graph, Cells.of(x), edge_weights), known)
+    graph, cells = placed(graph, mesh), Cells.of(x)
+
+    def run(given: tuple[Cells, ArrayLike], params: Params) -> Array:
+        return predict_from(params, look_at(params, graph, given[0], edge_weights), given[1])
+
+    return as_caller_holds(run, mesh_of(graph), (cells, known), params, out=cells.shape[0])
 
 
 def fit_folds(
@@ -202,7 +219,8 @@ def fit_folds(
     labels = [known]
     if validation is not None:
         labels.append(as_known("validation", validation, nodes, known))
-    room, labels = _room(labels, rows), [padded_known(x, rows) for x in labels]
+    mesh = mesh_of(graph)
+    room, labels = _room(labels, rows), [padded_known(x, rows, mesh) for x in labels]
     # If the labels can't be counted here, the models that need many are built anyway, and get no
     # weight if there are few.
     classes, factors = known.shape[1] if known.ndim == 2 else None, count_factors(settings, given)
@@ -217,7 +235,7 @@ def fit_folds(
 
         # 4. With many labels, set each node apart from its neighbours.
         report("Training", 0, FOLDS + 2)
-        scale, folds, depths = _deal(key, labels, nodes, room)
+        scale, folds, depths = _deal(key, labels, nodes, room, mesh)
         seen = Seen(features, None, depths)
         if with_context:
             narrow = is_narrow(settings, given)
@@ -257,9 +275,9 @@ def fit_folds(
 
     fitted = _run(steps, settings, progress, key, given, walk, labels)
     return fitted._replace(
-        params=fitted.params.with_width(given.width),
+        params=whole(fitted.params.with_width(given.width), mesh),
         without_fold=[params.with_width(given.width) for params in fitted.without_fold],
-        predictions=resized(fitted.predictions, nodes),
+        predictions=unpadded(fitted.predictions, nodes, mesh),
     )
 
 
@@ -291,7 +309,8 @@ def predict_from(params: Params, seen: Seen, known: ArrayLike) -> Array:
     known, scale = as_known("known", known, nodes), params.scale
     if known.shape[1:] != (wanted := params.base_models.prior.shape * (scale is None)):
         raise ValueError(f"known must have shape {(len(known), *wanted)}, got {known.shape}.")
-    models, labels = params.base_models.with_width(columns), padded_known(known, rows)
+    mesh = seen.features.walk.mesh
+    models, labels = params.base_models.with_width(columns), padded_known(known, rows, mesh)
 
     def steps(_: bool) -> Array:
         targets = as_targets(labels, scale)
@@ -299,19 +318,23 @@ def predict_from(params: Params, seen: Seen, known: ArrayLike) -> Array:
         predicted = stacking.predict(params.stack, seen, scores, targets)
         return predicted if scale is None else _in_units(predicted, scale, labels)
 
-    return jax.device_put(resized(compiled_ahead(steps, params, seen, labels), nodes))
+    return jax.device_put(unpadded(compiled_ahead(steps, params, seen, labels), nodes, mesh))
 
 
 def embed(
     settings: Settings, key: Array, graph: Graph, cells: Cells, progress: Progress = ignore
 ) -> Embedding:
     """Steps 1 to 3 alone."""
-    given = pad(graph, cells, settings.rank, is_traced(key, graph, cells))
-    walk = diffusion(given.graph, given.cells.shape[0])
 
-    steps = partial(fit_embedder, settings, key, given, walk, None)
-    embedder, features = _run(steps, settings, progress, key, given, walk)
-    return as_embedding(embedder.with_width(given.width), features)
+    def run(cells: Cells, key: Array) -> Embedding:
+        given = pad(graph, cells, settings.rank, is_traced(key, graph, cells))
+        walk = diffusion(given.graph, given.cells.shape[0])
+        steps = partial(fit_embedder, settings, key, given, walk, None)
+        embedder, features = _run(steps, settings, progress, key, given, walk)
+        return as_embedding(embedder.with_width(given.width), features)
+
+    kept = cast(Any, Embedding)(cells.shape[0], None)
+    return as_caller_holds(run, mesh_of(graph), cells, key, out=kept)
 
 
 def _run(
@@ -339,13 +362,13 @@ def _room(labels: list[AnyArray], rows: int) -> int:
     return min(rows, round_size(max(_LEAST_ROOM, sum(int(is_known(x).sum()) for x in labels))))
 
 
-@quick_jit("room", optimize=False)
+@quick_jit("room", "mesh", optimize=False)
 def _deal(
-    key: Array, labels: list[Array], nodes: int, room: int
+    key: Array, labels: list[Array], nodes: int, room: int, mesh: Mesh | None
 ) -> tuple[Standard | None, Folds, Array]:
     """`labels` are those that train, and then any that validate."""
     known = labels[0]
     scale = Standard.fit(known[:, None], ~jnp.isnan(known[:, None])) if known.ndim == 1 else None
     training, *validation = (as_targets(x, scale) for x in labels)
-    folds = Folds.deal(key, training, next(iter(validation), None), room)
+    folds = whole(Folds.deal(key, training, next(iter(validation), None), room), mesh)
     return scale, folds, label_spreading.choose_depths(training, nodes)

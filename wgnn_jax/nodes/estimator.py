@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from wgnn_jax.arrays import check_count
+from wgnn_jax.arrays import check_count, on_cpu
 from wgnn_jax.graph.construct import GraphLike
 from wgnn_jax.graph.means import diffusion
-from wgnn_jax.graph.segments import Graph
+from wgnn_jax.graph.segments import Graph, mesh_of
 from wgnn_jax.learning.progress import Progress
 from wgnn_jax.learning.settings import key_of
 from wgnn_jax.memory import check_memory
@@ -111,7 +112,7 @@ class NodeEstimator(BaseEstimator):
     def _fit_default(self, job: Job, known: np.ndarray) -> tuple[Findings, FittedGraph]:
         """`known` has all the targets, as `auto.fit` takes them."""
         settings = auto.choose_settings(self._given_settings())
-        check_room(job.attributes, known[0].size, settings.rank)
+        check_room(job.attributes, known[0].size, settings.rank, mesh_of(job.graph))
         schema, training = Schema.of(job.attributes), only(known, job.training)
         validation = None if job.validation is None else only(known, job.validation)
         fitted = auto.fit_folds(
@@ -178,9 +179,11 @@ class NodeEstimator(BaseEstimator):
         return 0.0, 1.0
 
 
-def check_room(attributes: Attributes, outputs: int, rank: int) -> None:
-    """Refuse a fit that the device's memory can't hold."""
+def check_room(attributes: Attributes, outputs: int, rank: int, mesh: Mesh | None = None) -> None:
+    """Refuse a fit that a device's memory can't hold its share of."""
     x = attributes.values
     floats = 2 * x.size + x.shape[0] * (8 * min(rank, x.shape[1]) + 25 * outputs)
     job = f"Predicting {outputs:,} values for each of {x.shape[0]:,} nodes"
-    check_memory(4 * floats, job, on_device=True)
+    # The CPU devices of a host share its memory.
+    shares = 1 if mesh is None else mesh.size // (len(mesh.local_devices) if on_cpu() else 1)
+    check_memory(4 * floats / shares, job, on_device=True)

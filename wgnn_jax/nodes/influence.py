@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from wgnn_jax.arrays import to_host
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.nodes import auto
@@ -32,7 +33,7 @@ def influences(
             shown = only(known, labelled[labelled != hidden])
             return np.atleast_1d(np.asarray(auto.predict_from(params, seen, shown))[node])
 
-        closeness = np.asarray(_closeness(seen.features.walk, node))[labelled]
+        closeness = to_host(_closeness(seen.features.walk, node))[labelled]
         closest = np.argsort(-closeness, kind="stable")[: _TRIED * top]
         whole, tried = without(node), labelled[closest[closeness[closest] > 1e-7]].tolist()
         effects = {other: float((whole - without(other))[whole.argmax()]) for other in tried}

@@ -2,6 +2,7 @@
 
 The added nodes have no edges, attributes or labels, and the added columns are all holes. Neither
 changes a result. Inside `jit` the caller's shapes decide what is compiled, so nothing is added.
+On a mesh, nodes are added only to fill the devices' blocks of rows.
 """
 
 import dataclasses
@@ -11,9 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import AnyArray, is_traced, namespace, round_size, round_up
-from wgnn_jax.graph.segments import Graph, ShardedGraph, check_edges
+from wgnn_jax.graph.boundary import join_rows, split_rows
+from wgnn_jax.graph.segments import (
+    Graph,
+    ShardedGraph,
+    check_count_of,
+    check_edges,
+    with_more_nodes,
+)
 from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.nodes.cells import Cells
 
@@ -33,7 +42,11 @@ class Padded(NamedTuple):
 def pad(graph: Graph, cells: Cells, widest_unpadded: int, traced: bool) -> Padded:
     """A table up to `widest_unpadded` keeps its columns, since each has parameters of its own."""
     nodes, width = cells.shape
-    if traced or isinstance(graph, ShardedGraph):
+    if isinstance(graph, ShardedGraph):
+        check_count_of(graph, nodes)
+        cells = _split(cells, graph.segments.mesh)
+        return Padded(with_more_nodes(graph, cells.shape[0] - nodes), cells, nodes, width)
+    if traced:
         return Padded(graph, jax.device_put(cells), nodes, width)
     check_edges(graph, nodes)
     if nodes > _MOST_NODES:  # Each program copies the cells, so that no copy outlives the scaling.
@@ -51,6 +64,11 @@ def pad(graph: Graph, cells: Cells, widest_unpadded: int, traced: bool) -> Padde
     return Padded(graph._replace(n_node=np.array([rows])), jax.device_put(cells), nodes, width)
 
 
+def unpadded(x: Array, nodes: int, mesh: Mesh | None) -> Array:
+    """The real nodes' rows of a result."""
+    return resized(x, nodes) if mesh is None else join_rows(x, nodes, mesh)
+
+
 def resized(x: AnyArray, size: int, axis: int = 0, fill: float = 0) -> Any:
     """`x` cut or padded to `size` along an axis. The host does it, since that compiles nothing."""
     if x.shape[axis] == size:
@@ -65,6 +83,12 @@ def resized(x: AnyArray, size: int, axis: int = 0, fill: float = 0) -> Any:
 def is_real(rows: int, nodes: Array | int) -> Array:
     """`[rows, 1]` booleans: True for the first `nodes`, and False in the padding."""
     return jnp.arange(rows)[:, None] < nodes
+
+
+def _split(cells: Cells, mesh: Mesh) -> Cells:
+    if isinstance(cells.values, SparseMatrix):
+        return Cells(cells.values.split(mesh), split_rows(cells.blank, mesh, fill=True))
+    return Cells(split_rows(cells.values, mesh, fill=np.nan), None)
 
 
 def _close_size(size: int) -> int:

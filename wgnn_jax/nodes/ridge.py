@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
@@ -37,7 +38,19 @@ def fit(x: Array, targets: Targets, penalties: tuple[float, ...]) -> Linear:
     return Linear(weights, jnp.tile(targets.mean(), len(penalties)) - matmul(mean, weights))
 
 
-def fit_on_features(features: Features, rows: Array, targets: Targets) -> tuple[Linear, Linear]:
+def rows_to_fit(
+    mesh: Mesh | None, rows: Array, kept: Targets, targets: Targets
+) -> tuple[Array | slice, Targets]:
+    """The labelled `rows` with their `kept` targets; but on a mesh, all nodes with their `targets`.
+
+    There each device sums over its own nodes, where the unlabelled weigh nothing, so no row moves.
+    """
+    return (rows, kept) if mesh is None else (slice(None), targets)
+
+
+def fit_on_features(
+    features: Features, rows: Array | slice, targets: Targets
+) -> tuple[Linear, Linear]:
     """On each depth at each penalty, and on the holes' pattern. `targets` are those of `rows`."""
     on_depths = jax.lax.map(lambda x: fit(x[rows], targets, _PENALTIES), features.depths)
     return on_depths, fit(features.pattern[rows], targets, (3 * _PENALTIES[-1],))
