@@ -44,6 +44,12 @@ def barycenters(size: int, gradient: bool = False) -> Job:
     return partial(jax.jit(jax.grad(first_bin) if gradient else first_bin), histograms)
 
 
+def missing_histograms(size: int) -> Job:
+    histograms = np.random.default_rng(0).dirichlet(np.full(24, 3), size)
+    histograms[::3] = np.nan
+    return partial(wg.fill_histograms, inputs.power_law(size, 5)[0], histograms, wg.line_cost(24))
+
+
 def on_graph(feature: str, size: int) -> Job:
     graph, y = inputs.power_law(size)
     if feature == "sparse":
@@ -55,6 +61,7 @@ def on_graph(feature: str, size: int) -> Job:
     return {
         "classify": lambda: wg.WGNNClassifier().fit(graph, x, y, *inputs.masks(size)[:2]),
         "few": lambda: wg.WGNNClassifier().fit(graph, x, y, np.arange(size) < 160),
+        "regress": lambda: wg.WGNNRegressor().fit(graph, x, y + 0.1, inputs.masks(size)[0]),
         "embed": lambda: wg.embed(graph, x),
         "fill": lambda: wg.fill_attributes(graph, x),
     }[feature]
@@ -110,10 +117,12 @@ _NODES, _ROWS = (1000, 20_000, 200_000), (1000, 10_000, 100_000)
 FEATURES: dict[str, tuple[tuple[int, ...], Callable[[int], Job]]] = {
     "barycenters": (_NODES, barycenters),
     "gradient": (_NODES, partial(barycenters, gradient=True)),
+    "fill_histograms": (_NODES, missing_histograms),
     "embed": (_NODES, partial(on_graph, "embed")),
     "fill": (_NODES, partial(on_graph, "fill")),
     "classify": ((1000, 100_000, 1_000_000), partial(on_graph, "classify")),
     "classify, 160 labels": (_ROWS, partial(on_graph, "few")),
+    "regress": (_ROWS, partial(on_graph, "regress")),
     "classify, sparse": ((1000, 20_000, 200_000), partial(on_graph, "sparse")),
     "complete": (
         (10_000, 1_000_000, 10_000_000),
