@@ -1,46 +1,23 @@
-"""Partitioning whole segments over a mesh, so that its devices have about as many members each."""
+"""Arrays split by rows over a mesh.
 
-import dataclasses
-import itertools
+Inside the library a mesh has one axis, and arrays are padded until its devices have equal blocks of
+rows. Most steps are ordinary JAX, which the compiler splits; the others run in `over_mesh`.
+"""
+
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import jax
 import numpy as np
 from jax import Array, lax
-from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, Tree, is_traced, namespace
+from wgnn_jax.arrays import Tree, is_traced, padded
 
 # The name of the one axis of a flattened mesh.
 AXIS = "shards"
-
-Part = TypeVar("Part", covariant=True)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Shards(Generic[Part]):
-    """A pytree split over a mesh. From its part, each device computes some rows of a result."""
-
-    parts: Part  # every leaf has a first axis over the devices
-    place: AnyArray  # [rows]: each row's position, once the devices' rows are concatenated
-    mesh: Mesh = dataclasses.field(metadata={"static": True})
-
-    def apply(self, function: Callable[..., Tree], *shared: object) -> Tree:
-        """Run `function(part, *shared)` on each device, and give every device all the rows."""
-
-        def on_device(parts: object, place: Array, *shared: object) -> Tree:
-            rows = function(jax.tree.map(lambda x: x[0], parts), *shared)
-            return jax.tree.map(lambda x: lax.all_gather(x, AXIS, tiled=True)[place], rows)
-
-        return over_mesh(on_device, self.mesh, self.parts, self.place, *shared)
-
-    def __matmul__(self, x: Array) -> Array:
-        """The product with `x`, where each part holds some rows of a matrix."""
-        return self.apply(lambda matrix, x: matrix @ x, x)
+BY_ROWS, WHOLE = PartitionSpec(AXIS), PartitionSpec()
+# An array of up to this many entries moves at once. More exchanges would cost time and save little.
+FEW_ENTRIES = 2**11
 
 
 def flat(mesh: Mesh) -> Mesh:
@@ -50,71 +27,62 @@ def flat(mesh: Mesh) -> Mesh:
     return Mesh(np.array(sorted(mesh.devices.flat, key=lambda d: d.process_index)), (AXIS,))
 
 
-def over_mesh(function: Callable[..., Tree], mesh: Mesh, split: object, *shared: object) -> Tree:
-    """`function(split, *shared)` on each device's rows of `split`. All must get the same result."""
-    specs = PartitionSpec(AXIS), *[PartitionSpec()] * len(shared)
-    return jax.shard_map(
-        function, mesh=mesh, in_specs=specs, out_specs=PartitionSpec(), check_vma=False
-    )(split, *shared)
+def over_mesh(
+    function: Callable[..., Tree], mesh: Mesh, split: object, *shared: object, out: object = BY_ROWS
+) -> Tree:
+    """`function(split, *shared)` on each device's block of the rows of `split`, which it pads.
 
-
-def partition(
-    starts: np.ndarray, members: Tree, mesh: Mesh, owned: np.ndarray | None = None
-) -> tuple[tuple[Array, Tree], np.ndarray]:
-    """Give each device a range of the segments.
-
-    Args:
-        starts: `[segments + 1]`: where each segment's members begin.
-        members: Arrays of shape `[members]`, to be split with the segments.
-        mesh: A mesh with one axis.
-        owned: `[segments]`, booleans. If given, this process splits only those segments, and only
-            over its own devices.
-
-    Returns:
-        Each device's `starts` and `members`, along a first axis; and `Shards.place`.
+    `out` says of each result whether the devices hold it `BY_ROWS`, or each has it `WHOLE`.
     """
-    count, hosts = len(starts) - 1, [device.process_index for device in mesh.devices]
-    devices = np.flatnonzero([owned is None or host == jax.process_index() for host in hosts])
-    chosen = np.arange(count) if owned is None else np.flatnonzero(owned)
-    sizes = np.diff(starts)[chosen]
-    # A segment counts as one more member, for the work on its own row.
-    load = np.cumsum(sizes + 1) - (sizes + 1) / 2
-    cuts = np.searchsorted(load, np.linspace(0, np.sum(sizes + 1), len(devices) + 1))
-    spans = [slice(*ends) for ends in itertools.pairwise(cuts)]
-    shape = np.array([max(np.diff(cuts).max(), 1), max(1, *(sizes[s].sum() for s in spans))])
-    slots, room = shape if owned is None else across_hosts(shape).max(axis=0)
+    specs = BY_ROWS, *[WHOLE] * len(shared)
+    split = jax.tree.map(lambda x: padded(x, mesh.size) if len(x) % mesh.size else x, split)
+    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False)
+    return mapped(split, *shared)
 
-    local_starts = np.zeros((len(spans), slots + 1), np.int32)
-    taken = np.zeros((len(spans), room), int)
-    place = np.full(count, -1, np.int32)
-    for i, (device, span) in enumerate(zip(devices, spans, strict=True)):
-        ends = np.cumsum(sizes[span])
-        local_starts[i, 1:] = np.pad(
-            ends, (0, slots - len(ends)), constant_values=sizes[span].sum()
-        )
-        first = np.repeat(starts[chosen[span]] - ends + sizes[span], sizes[span])
-        taken[i, : len(first)] = first + np.arange(len(first))
-        place[chosen[span]] = device * slots + np.arange(len(ends))
-    if owned is not None:
-        places = across_hosts(place)
-        if (wrong := np.flatnonzero((places >= 0).sum(axis=0) != 1)).size:
-            raise ValueError(f"Each node must be owned by one process, and node {wrong[0]} is not.")
-        place = places.max(axis=0)
 
-    def put(x: AnyArray) -> AnyArray:
-        if is_traced(x):
+def map_rows(
+    function: Callable[..., Array], mesh: Mesh | None, rows: object, *shared: object
+) -> Array:
+    """`function(rows, *shared)`, which treats each row alone though the compiler can't tell."""
+    if mesh is None:
+        return function(rows, *shared)
+    count = len(jax.tree.leaves(rows)[0])
+    return first_rows(over_mesh(function, mesh, rows, *shared), count, mesh)
+
+
+def first_rows(x: Array, count: int, mesh: Mesh) -> Array:
+    """Without the padding of `over_mesh`. Rows that don't split evenly are whole on each device."""
+    return whole(x, mesh)[:count] if count % mesh.size else x[:count]
+
+
+def by_rows(tree: Tree, mesh: Mesh | None, axis: int = 0) -> Tree:
+    """Have the compiler split these arrays along an axis, if there is a mesh that divides it."""
+
+    def split(x: Array) -> Array:
+        if mesh is None or x.shape[axis] % mesh.size:
             return x
-        own = x if owned is not None else x[np.equal(hosts, jax.process_index())]
-        own = own.astype(jax.dtypes.canonicalize_dtype(own.dtype))
-        with jax.ensure_compile_time_eval():
-            return jax.make_array_from_process_local_data(
-                NamedSharding(mesh, PartitionSpec(AXIS)), own
-            )
+        return _held(x, mesh, PartitionSpec(*[None] * axis, AXIS))
 
-    parts = jax.tree.map(lambda x: namespace(x).asarray(x)[taken], members)
-    return jax.tree.map(put, (local_starts, parts)), place
+    return jax.tree.map(split, tree)
 
 
-def across_hosts(x: ArrayLike) -> np.ndarray:
-    """Every process's integers `x`, stacked as `[processes, ...]`."""
-    return np.asarray(process_allgather(np.asarray(x, np.int32))).reshape(-1, *np.shape(x))
+def whole(tree: Tree, mesh: Mesh | None) -> Tree:
+    """Have the compiler give each device all of these arrays, where there is a mesh."""
+
+    def gathered(x: Array) -> Array:
+        if mesh is None or not (is_traced(x) or is_split(x)):
+            return x
+        return _held(x, mesh, WHOLE)
+
+    return jax.tree.map(gathered, tree)
+
+
+def _held(x: Array, mesh: Mesh, spec: PartitionSpec) -> Array:
+    return lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
+
+
+def is_split(x: object) -> bool:
+    """Whether it is known to be split. A traced array's type says so only on an explicit mesh."""
+    if is_traced(x):
+        return any(jax.typeof(x).sharding.spec)
+    return isinstance(x, Array) and not x.is_fully_replicated

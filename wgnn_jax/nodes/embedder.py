@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -12,9 +13,10 @@ from wgnn_jax.embedding.depths import at_depths, one_step_hop, scaled_cost
 from wgnn_jax.embedding.layers import barycenter_hop
 from wgnn_jax.embedding.pullback import Embedding
 from wgnn_jax.embedding.svd import right_factors, subspace_width
+from wgnn_jax.graph.boundary import join_rows
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion, propagate
-from wgnn_jax.graph.segments import mesh_of
+from wgnn_jax.graph.shards import whole
 from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.learning.progress import Report
 from wgnn_jax.nodes.context import ContextScale
@@ -71,7 +73,7 @@ def fit_embedder(
     rank = count_factors(settings, given)
     iterations = _SVD_ITERATIONS if given.width > 2 * subspace_width(rank) else 0
     factorise = _factorise_sparse if isinstance(own, SparseMatrix) else _factorise
-    embedder = Embedder(scaler, *factorise(own, key, rank, iterations, mesh_of(given.graph)))
+    embedder = whole(Embedder(scaler, *factorise(own, key, rank, iterations)), walk.mesh)
     report("Factorising", 1, 1, embedder)
 
     report("Wasserstein layers", 0, 1)
@@ -127,15 +129,19 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
     rank = len(embedder.s)
     if not is_traced(embedder):
         rank = max(1, int(np.count_nonzero(np.asarray(embedder.s))))
+    mesh, vt = features.walk.mesh, resized(embedder.vt, rank)
+    if mesh is not None:
+        mean = features.depths.mean(axis=0)[:, :rank]
+        return Embedding(join_rows(mean, features.nodes, mesh), jnp.asarray(vt))
     first, *others = features.depths if is_traced(features) else np.asarray(features.depths)
     mean = sum(others, first)[: features.nodes, :rank] / len(features.depths)
-    return jax.device_put(Embedding(mean, resized(embedder.vt, rank)))
+    return jax.device_put(Embedding(mean, vt))
 
 
 _fit_scaler = quick_jit()(ColumnScaler.fit)
 _scale = quick_jit()(ColumnScaler.transform)
-_factorise = quick_jit("rank", "iterations", "mesh", optimize=False)(right_factors)
-_factorise_sparse = quick_jit("rank", "iterations", "mesh")(right_factors)
+_factorise = quick_jit("rank", "iterations", optimize=False)(right_factors)
+_factorise_sparse = quick_jit("rank", "iterations")(right_factors)
 _pattern = quick_jit("narrow", optimize=False)(hole_pattern)
 _project = quick_jit("narrow")(project)
 _centred = quick_jit("narrow", optimize=False)(centred)

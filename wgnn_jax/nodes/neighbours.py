@@ -1,17 +1,12 @@
 """Means over a node's neighbours and over their neighbours, with the node itself left out."""
 
-import dataclasses
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from wgnn_jax.graph.means import Diffusion
-from wgnn_jax.graph.shards import Shards
-from wgnn_jax.graph.sparse import SparseMatrix
-
-Matrix = TypeVar("Matrix", bound=SparseMatrix | Shards[SparseMatrix])
 
 
 def from_others(walk: Diffusion, x: Array) -> Array:
@@ -21,8 +16,6 @@ def from_others(walk: Diffusion, x: Array) -> Array:
 
 def to_others(walk: Diffusion, x: Array) -> Array:
     """Pᵀ x: each node sends its row back along its incoming edges."""
-    if isinstance(walk.means, Shards):
-        return jax.vjp(lambda x: from_others(walk, x), x)[1](x)[0]
     return walk.means.T @ x - walk.itself * x
 
 
@@ -54,7 +47,8 @@ class TwoHops(NamedTuple):
     @classmethod
     def of(cls, walk: Diffusion) -> "TwoHops":
         through = 1 / (to_others(walk, jnp.ones_like(walk.root)) + 1 / walk.root**2)
-        return cls(through, _squared(walk.means) @ through - walk.itself**2 * through)
+        squared = walk.means.mapped(lambda values, _: values**2)
+        return cls(through, squared @ through - walk.itself**2 * through)
 
     def means(self, walk: Diffusion, x: Array, seen: Array) -> list[tuple[Array, Array]]:
         """One hop away and two: the means of the observed cells, and the share that those weigh.
@@ -67,9 +61,3 @@ class TwoHops(NamedTuple):
         hops = (from_others(walk, sent), 1 / walk.root**2), (second, self.echo + 1e-4)
         parts = ((*jnp.split(sums, [x.shape[1]], axis=1), one_node) for sums, one_node in hops)
         return [(totals / (weight + one_node), weight) for totals, weight, one_node in parts]
-
-
-def _squared(means: Matrix) -> Matrix:
-    if isinstance(means, Shards):
-        return cast(Matrix, dataclasses.replace(means, parts=_squared(means.parts)))
-    return cast(Matrix, means.mapped(lambda values, _: values**2))

@@ -2,7 +2,7 @@
 
 import itertools
 from functools import reduce
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax import Array
 
 from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.graph.compiling import quick_jit
+from wgnn_jax.graph.shards import map_rows
 from wgnn_jax.learning.networks import apply_mlp, init_mlp
 from wgnn_jax.learning.training import train
 from wgnn_jax.nodes.context import QUANTILES, RANKED_COLUMNS, Context
@@ -122,8 +123,29 @@ def fit(
 @quick_jit()
 def scores(network: Network, inputs: Inputs) -> Array:
     """`[2, 1, nodes, outputs]`: logits or numbers, with the nearby targets and without."""
+    features, context, mesh = inputs.features, inputs.context, inputs.features.walk.mesh
+    if mesh is None:
+        return _scores(network, inputs, _NODES_AT_ONCE)
+
+    # Each device scores its own nodes, so it gets what has a row for each, with that axis first.
+    def on_device(own: Inputs, network: Network) -> Array:
+        own = own._replace(
+            features=own.features._replace(depths=own.features.depths.swapaxes(0, 1))
+        )
+        at_once = min(_NODES_AT_ONCE, -(-len(own.features.factors) // mesh.size))
+        return jnp.moveaxis(_scores(network, own, at_once), 2, 0)
+
+    unused: Any = None
+    features = features._replace(
+        walk=unused, own=unused, depths=features.depths.swapaxes(0, 1), nodes=unused
+    )
+    own = Inputs(features, context, inputs.nearby_targets)
+    return jnp.moveaxis(map_rows(on_device, mesh, own, network), 0, 2)
+
+
+def _scores(network: Network, inputs: Inputs, at_once: int) -> Array:
     nodes = len(inputs.features.factors)
-    batches = -(-nodes // _NODES_AT_ONCE)
+    batches = -(-nodes // at_once)
     rows = jnp.minimum(jnp.arange(batches * -(-nodes // batches)), nodes - 1).reshape(batches, -1)
 
     def score(rows: Array) -> Array:
