@@ -3,8 +3,6 @@
 docs/architecture.md describes the format, and how to change it.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import inspect
@@ -49,12 +47,12 @@ class CommandNotes:
 
 # The notes of each model that `load` gave out, so that saving it again loses nothing. They go with
 # the fit that was loaded, which is known by its learning curve: a new fit makes a new one.
-_loaded: weakref.WeakKeyDictionary[BaseEstimator, tuple[np.ndarray, CommandNotes]] = (
+_loaded: weakref.WeakKeyDictionary["BaseEstimator", tuple[np.ndarray, CommandNotes]] = (
     weakref.WeakKeyDictionary()
 )
 
 
-def save(model: BaseEstimator, path: str | os.PathLike) -> None:
+def save(model: "BaseEstimator", path: str | os.PathLike) -> None:
     """Write a fitted model to a file, whole or not at all.
 
     Args:
@@ -83,7 +81,7 @@ def save(model: BaseEstimator, path: str | os.PathLike) -> None:
     write_model(Path(path), model, notes if curve is model.curve_ else CommandNotes())
 
 
-def load(path: str | os.PathLike) -> BaseEstimator:
+def load(path: str | os.PathLike) -> "BaseEstimator":
     """Open a model that `save`, or a command's `--save`, wrote with this or an earlier release.
 
     Args:
@@ -109,7 +107,7 @@ def load(path: str | os.PathLike) -> BaseEstimator:
     return model
 
 
-def write_model(path: Path, model: BaseEstimator, notes: CommandNotes) -> None:
+def write_model(path: Path, model: "BaseEstimator", notes: CommandNotes) -> None:
     learned = [name for name in inspect.get_annotations(type(model)) if hasattr(model, name)]
     tree = {
         "kind": _kind_of(model),
@@ -125,7 +123,7 @@ def write_model(path: Path, model: BaseEstimator, notes: CommandNotes) -> None:
         draft.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def read_model(path: Path) -> tuple[BaseEstimator, CommandNotes]:
+def read_model(path: Path) -> tuple["BaseEstimator", CommandNotes]:
     path.open("rb").close()  # For the usual errors of a wrong path.
     try:
         with safetensors.safe_open(path, "np") as file:
@@ -152,7 +150,7 @@ def _read_tree(version: int, metadata: dict[str, str], arrays: Arrays) -> Tree:
     return from_json(json.loads(arrays["json"].tobytes()), arrays)
 
 
-def _from_tree(tree: Tree) -> tuple[BaseEstimator, CommandNotes]:
+def _from_tree(tree: Tree) -> tuple["BaseEstimator", CommandNotes]:
     estimator = pkgutil.resolve_name(_KINDS[tree["kind"]])
     model, types = estimator(**tree["arguments"]), inspect.get_annotations(estimator)
     for name, value in tree["learned"].items():
