@@ -3,6 +3,7 @@
 
 from . import nn as nn
 from . import nodes as nodes
+from . import ratings as ratings
 from . import tables as tables
 from .datasets.graphs import Dataset as Dataset
 from .datasets.graphs import load_dataset as load_dataset

@@ -1,94 +1,96 @@
-"""What the prior knows of each user or item: whom or what it rated, and its place in its graph.
+"""What the prior knows of each user or item: its attributes, its pairs, and its place in its graph.
 
 The features come from who rated what, never from the ratings, which would then count twice.
 """
 
 import dataclasses
 
-import jax
-import jraph
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from wgnn_jax.arrays import matmul
 from wgnn_jax.embedding.depths import at_depths, one_step_hop, scaled_cost, unit_rows
-from wgnn_jax.embedding.svd import nonzero_svd
-from wgnn_jax.graph.means import Diffusion, diffusion
+from wgnn_jax.graph.compiling import quick_jit
+from wgnn_jax.graph.means import Diffusion
 from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.ratings.gibbs import Prior
-from wgnn_jax.ratings.matrix import Ratings
+from wgnn_jax.ratings.lists import LAST
+from wgnn_jax.ratings.sides import FACTORS
 
-_FACTORS = 32
-_SVD_ITERATIONS = 3
 _EPSILON = 0.2  # As for nodes.
 # A neighbour with this many ratings counts half as much as one with very many.
 _HALF_WEIGHT_RATINGS = 5
+# An axis with less mean square than this is rounding error. A row's is about 1.
+_LEAST_POWER = 1e-5
+# Within a block, groups of axes share a variance. They double in size as the axes weaken.
+_GROUPS = np.log2(1 + np.arange(FACTORS) / 4).astype(int)
 
 
-def factorise_pattern(
-    ratings: Ratings, key: Array, dtype: np.dtype
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The SVD `u, s, vt` of who rated what, with the busiest users and items damped."""
-    users, items = (np.maximum(count, 1).astype(dtype) ** -0.25 for count in ratings.counts)
-    pattern = ratings.matrix(users[ratings.users] * items[ratings.items])
-    return nonzero_svd(pattern, _FACTORS, key, _SVD_ITERATIONS)
-
-
+@quick_jit("hops")
 def prior_of(
-    graph: jraph.GraphsTuple, counts: np.ndarray, factors: np.ndarray, s: np.ndarray, hops: int
+    walk: Diffusion | None, content: Array | None, counts: Array, u: Array, s: Array, hops: int
 ) -> Prior:
-    """For the users or the items, from their graph, their `counts` of ratings and their factors."""
-    own, rated, neighbours = np.asarray(unit_rows(factors * s)), counts > 0, None
-    activity = np.log(np.maximum(counts, counts[rated].min()))[:, None]
-    blocks = [np.ones((len(own), 1)), activity, own]
-    if len(graph.senders):
-        walk = diffusion(graph, len(own))
-        blocks += list(np.asarray(wasserstein_features(walk, own, s, hops)))
+    """For one side, from its graph, its embedded attributes, and its `counts` and factors."""
+    counts, s = counts[LAST], s[:FACTORS]
+    own, rated, neighbours = unit_rows(u[:, :FACTORS] * s[None]), counts > 0, None
+    # Attributes come first. They then take all that they explain, and carry it to unrated rows.
+    described = [] if content is None else [content]
+    blocks = [own, *([] if walk is None else wasserstein_features(walk, own, s, hops))]
+    activity = jnp.pad(jnp.log(jnp.maximum(counts, 1))[:, None], ((0, 0), (0, FACTORS - 1)))
+    features = _orthogonal(jnp.stack([*described, activity, *blocks]), rated)
+    kept, inferred = jnp.split(features, [len(described)])
+    inferred = jnp.hstack([inferred[0, :, :1], *inferred[1:]]) * rated[:, None]
+    if walk is not None:
         neighbours = _means_of_others(walk.means, counts / (counts + _HALF_WEIGHT_RATINGS))
-    features, groups = _orthogonal(blocks, rated)
-    features[~rated, 1:] = 0  # A row with no ratings is typical, not extreme.
-    if neighbours is not None:
-        features = _borrowed(features, neighbours.to_scipy() @ features, rated)
-    return Prior._make((features.astype(s.dtype), groups.astype(s.dtype), neighbours))
+        inferred = _borrowed(inferred, neighbours @ inferred, rated)
+
+    one = np.zeros(1, int)
+    parts = [one, *[_GROUPS] * len(described), one, *[_GROUPS] * len(blocks)]
+    firsts = np.cumsum([0, *(part[-1] + 1 for part in parts)])
+    groups = np.hstack([first + part for first, part in zip(firsts[:-1], parts, strict=True)])
+    features = jnp.hstack([jnp.ones_like(own[:, :1]), *kept, inferred])
+    return Prior(features, jnp.asarray(np.eye(firsts[-1])[groups], s.dtype), neighbours)
 
 
-@jax.jit(static_argnames="hops")
 def wasserstein_features(walk: Diffusion, u: Array, s: Array, hops: int) -> Array:
     """`[depths, rows, k]`: the factors `u` after one barycenter hop, and after all the `hops`."""
     hop = one_step_hop(walk, scaled_cost(s, 1, False, _EPSILON), _EPSILON)
     return at_depths(hop, u, tuple(sorted({1, hops})))
 
 
-def _means_of_others(means: SparseMatrix, weight: np.ndarray) -> SparseMatrix:
+def _means_of_others(means: SparseMatrix, weight: Array) -> SparseMatrix:
     """Each neighbour is scaled by its `weight`. A node's own share goes to the prior's mean, 0."""
-    rows, columns, values = map(np.asarray, means.entries[:3])
+    rows, columns, values, _ = means.entries
     itself = columns == rows[:, None]
-    weighed = values * np.where(itself, 1, weight[columns])
-    totals = np.maximum(np.bincount(rows, weighed.sum(axis=1)), 1e-30)
-    shares = (weighed / totals[rows, None] * ~itself).astype(values.dtype)
+    weighed = values * jnp.where(itself, 1, weight[columns])
+    totals = jnp.maximum(jnp.zeros_like(weight).at[rows].add(weighed.sum(axis=1)), 1e-30)
+    shares = weighed / totals[rows, None] * ~itself
     return dataclasses.replace(means, entries=means.entries._replace(values=shares))
 
 
-def _borrowed(features: np.ndarray, near: np.ndarray, rated: np.ndarray) -> np.ndarray:
+def _borrowed(features: Array, near: Array, rated: Array) -> Array:
     """Rows with no ratings take `near`, their neighbours' mean, as far as it fits the others."""
-    slopes = np.sum((near * features)[rated], axis=0) / (np.sum(near[rated] ** 2, axis=0) + 1e-9)
-    borrowed = np.clip(slopes, 0, 1.2) * near
-    borrowed[:, 0] = features[:, 0]
-    return np.where(rated[:, None], features, borrowed)
+    slopes = jnp.sum(near * features, axis=0) / (jnp.sum(rated[:, None] * near**2, axis=0) + 1e-9)
+    return jnp.where(rated[:, None], features, jnp.clip(slopes, 0, 1.2)[None] * near)
 
 
-def _orthogonal(blocks: list[np.ndarray], rated: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What each block adds to those before it, on its principal axes; and the axes' groups.
+def _orthogonal(blocks: Array, rated: Array) -> Array:
+    """What each of `blocks`, `[blocks, rows, k]`, adds to a constant and to those before it.
 
-    Groups double in size along each block, as its axes weaken.
+    That is measured over the `rated` rows, and is given on its principal axes, strongest first.
     """
-    done, groups = np.empty((len(rated), 0)), np.empty(0, int)
-    for block in blocks:
-        basis = done[rated]
-        explained = basis.T @ block[rated] / (np.sum(basis**2, axis=0)[:, None] + 1e-30)
-        block = block - done @ explained
-        power, axes = np.linalg.eigh(block[rated].T @ block[rated] / rated.sum())
-        axes = (axes * (power > 1e-6))[:, ::-1]
-        within = np.log2(1 + np.arange(axes.shape[1]) / 4).astype(int)
-        groups = np.concatenate([groups, groups.max(initial=-1) + 1 + within])
-        done = np.hstack([done, block @ axes])
-    return done, np.eye(groups.max() + 1)[groups]
+    count, rows, width = blocks.shape
+    shares = (rated / rated.sum()).astype(blocks.dtype)[:, None]
+
+    def add(index: Array, done: Array) -> Array:
+        block = blocks[index] - jnp.sum(shares * blocks[index], axis=0, keepdims=True)
+        powers = jnp.sum(shares * done**2, axis=0)[:, None] + 1e-30
+        block -= matmul(done, matmul(done.T, shares * block) / powers)
+        power, axes = jnp.linalg.eigh(matmul(block.T, shares * block))
+        # An axis has either sign, and rounding error must not be what chooses.
+        axes *= (jnp.sign(jnp.sum(axes**3, axis=0)) * (power > _LEAST_POWER))[None]
+        return lax.dynamic_update_slice_in_dim(done, matmul(block, axes[:, ::-1]), index * width, 1)
+
+    done = lax.fori_loop(0, count, add, jnp.zeros((rows, count * width), blocks.dtype))
+    return done.reshape(rows, count, width).swapaxes(0, 1)

@@ -5,30 +5,29 @@ is the user's times the item's. The prior mean of each bias and factor is a regr
 and on the neighbours' own. Every variance is estimated along the way, so none is tuned.
 """
 
-from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import matmul
-from wgnn_jax.graph.chunks import Chunks
 from wgnn_jax.graph.sparse import SparseMatrix
+from wgnn_jax.ratings.chunks import Chunks
 
 SWEEPS = 10  # In a window: few enough that the factors hardly rotate, so they can be averaged.
 # A user's noise, then an item's, is pulled toward its side's as if by this many more ratings.
 _NOISE_PRIOR = (30.0, 300.0)
 # Keeps a group of coefficients that is near zero from being held there for good.
 _LEAST_ENERGY = 0.07
+_FIRST_SPREAD = 0.17  # Small beside the ratings, yet enough to tell the factors apart.
 
 
 class Prior(NamedTuple):
     """What the prior means of the users, or of the items, are regressed on."""
 
-    features: Array  # [rows, f]: orthogonal columns over the rated rows; the first is constant
+    features: Array  # [rows, f]: columns that are orthogonal over the rated rows
     groups: Array  # [f, groups]: one-hot; a group's coefficients share a variance
     neighbours: SparseMatrix | None  # weighted means that leave the row itself out
 
@@ -60,27 +59,17 @@ class Summary(NamedTuple):
 Window: TypeAlias = tuple[Summary, Summary]
 
 
-def lay_out(
-    users: np.ndarray, items: np.ndarray, z: np.ndarray, held: np.ndarray, priors: Sequence[Prior]
-) -> tuple[Side, ...]:
-    """The ratings `z` on the device: sorted by user, and again by item."""
-    sides = []
-    for own, other, prior in zip((users, items), (items, users), priors, strict=True):
-        rows = len(prior.features)
-        counts = np.stack([np.bincount(part, minlength=rows) for part in (own[~held], own)])
-        chunks = Chunks.of(own, rows, other, z, held)
-        sides.append(Side._make((chunks, counts.astype(z.dtype), prior)))
-    return jax.device_put(tuple(sides))
+def initial_state(side: Side, rank: int, key: Array) -> State:
+    (rows, width), size, dtype = side.prior.features.shape, 1 + rank, side.prior.features.dtype
+    return State(
+        latent=jax.random.uniform(key, (size, rows), dtype, -_FIRST_SPREAD, _FIRST_SPREAD),
+        noise=jnp.ones(rows, dtype),
+        precision=jnp.full(size, 10, dtype),
+        coefficients=jnp.zeros((size, width), dtype),
+        pull=jnp.zeros(size, dtype),
+    )
 
 
-def initial_state(side: Side, rank: int, rng: np.random.Generator) -> State:
-    (rows, width), size = side.prior.features.shape, 1 + rank
-    latent, coefficients = 0.1 * rng.normal(size=(size, rows)), np.zeros((size, width))
-    state = latent, np.ones(rows), np.full(size, 10.0), coefficients, np.zeros(size)
-    return State(*jax.device_put([x.astype(side.prior.features.dtype) for x in state]))
-
-
-@jax.jit
 def run_window(
     sides: tuple[Side, Side], states: tuple[State, State], stage: Array, key: Array
 ) -> tuple[tuple[State, State], Window]:

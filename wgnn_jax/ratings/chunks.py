@@ -1,8 +1,4 @@
-"""Ratings laid out for Gram matrices: each user's or item's are cut into chunks of one length.
-
-The owner of a rating is the user or item on the side that is being solved for, and its "other" is
-the one on the opposite side.
-"""
+"""Ratings laid out for Gram matrices: each user's or item's are cut into chunks of one length."""
 
 from functools import reduce
 from typing import NamedTuple
@@ -12,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wgnn_jax.arrays import INSIDE, on_cpu, round_up
+from wgnn_jax.arrays import INSIDE, namespace, on_cpu, round_up
 from wgnn_jax.graph.runs import cut_rows, most_runs
+from wgnn_jax.ratings.lists import NEVER, Lists
 
 # Long chunks are faster but hold more padding, so they need this many ratings an owner on average.
 _SHORT, _LONG, _RATINGS_FOR_LONG = 8, 16, 24
 # Chunks summed at a time: few enough for a CPU's cache, or enough to keep an accelerator busy.
 _CPU_TILE, _ACCELERATOR_TILE = 512, 2**16
-# The stage of a slot that is padding: one that is never reached.
-_NEVER = np.iinfo(np.int8).max
 
 
 class Chunks(NamedTuple):
@@ -33,30 +28,18 @@ class Chunks(NamedTuple):
     used: Array  # how many tiles hold any rating
 
     @classmethod
-    def of(
-        cls,
-        owners: np.ndarray,
-        count: int,
-        others: np.ndarray,
-        values: np.ndarray,
-        stages: np.ndarray,
-    ) -> "Chunks":
-        """From four arrays of shape `[ratings]`, and the `count` of owners."""
-        length = _SHORT if len(owners) < _RATINGS_FOR_LONG * count else _LONG
-        most = most_runs(len(owners), count, length)
+    def of(cls, lists: Lists) -> "Chunks":
+        xp, pairs = namespace(lists), len(lists.others)
+        length = _SHORT if pairs < _RATINGS_FOR_LONG * lists.rows else _LONG
+        most = most_runs(pairs, lists.rows, length)
         tile = min(most, _CPU_TILE if on_cpu() else _ACCELERATOR_TILE)
-        starts = np.append(0, np.cumsum(np.bincount(owners, minlength=count)))
-        rows, entries, filled = cut_rows(starts, length, round_up(most, tile))
-        taken = np.argsort(owners, kind="stable")[entries]
-        slots = (
-            others.astype(np.int32)[taken],
-            values[taken],
-            np.where(filled, stages.astype(np.int8)[taken], _NEVER),
-        )
-        tiles = (x.reshape(-1, tile, *x.shape[1:]) for x in (rows, *slots))
+        rows, taken, filled = cut_rows(lists.starts, length, round_up(most, tile))
+        others, values, stages = (xp.asarray(x)[taken] for x in lists[1:])
+        slots = rows, others, values, xp.where(filled, stages, np.int8(NEVER))
+        tiles = (x.reshape(-1, tile, *x.shape[1:]) for x in slots)
         return jax.device_put(cls._make((*tiles, -(-filled[:, 0].sum() // tile))))
 
-    def grams(self, count: int, table: Array, weights: Array, stage: Array) -> Array:
+    def grams(self, count: int, table: Array, weights: Array, stage: Array | int) -> Array:
         """`[count, k, k]`: for each owner, the sum of `weights[other] * z zᵀ` over its ratings.
 
         z is `table[other]`, whose first entry is 1, with the rating added to its last entry.
