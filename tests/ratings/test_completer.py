@@ -4,9 +4,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from sklearn.neighbors import kneighbors_graph
+from wgnn_jax.graph.chunks import Chunks
 
 import wgnn_jax as wg
-from wgnn_jax.graph.chunks import Chunks
 
 USERS, ITEMS = 300, 80
 

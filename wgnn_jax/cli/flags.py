@@ -29,6 +29,8 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
         "label": (str, None, "The column to predict; empty where unknown."),
         "user_graph": (Path, None, "A table of edges between users."),
         "item_graph": (Path, None, "A table of edges between items."),
+        "users": (Path, None, "A table with a row for each user: its id and attributes."),
+        "items": (Path, None, "A table with a row for each item: its id and attributes."),
         "pairs": (Path, None, "A table of users and items whose ratings to predict."),
         "dataset": (str, None, f"{_GRAPHS}; for ratings, flixster, douban or movielens."),
         "hide": (float, None, "The share of attributes to hide first."),
@@ -44,6 +46,7 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
         "user": (str, None, "The users. Default: found by name and contents."),
         "item": (str, None, "The items. Default: found likewise."),
         "rating": (str, None, "The ratings. Default: found likewise."),
+        "feedback": (str, None, "ratings, counts or clicks. Default: found from the values."),
         "ignore": (list[str], None, "A column to leave out; repeatable."),
         "categorical": (list[str], None, "A column to read as categories; repeatable."),
         "numerical": (list[str], None, "A column to read as numbers; repeatable."),
@@ -69,6 +72,7 @@ _PANELS: dict[str, dict[str, tuple[type, object, str]]] = {
         "layers": (int, None, "Wasserstein layers. Default: the preset's."),
         "hops": (int, None, "Hops in each layer. Default: the preset's."),
         "fill": (str, None, "What goes in holes: graph (auto), zero (paper) or mean."),
+        "rank_by": (str, None, "Recommend by choice (the default), or by rating alone."),
         "class_weight": (str, None, "balanced finds more of the rare classes."),
     },
     "Output": {
@@ -176,5 +180,5 @@ def _check(flags: Flags) -> None:
         if (value := getattr(flags, name)) is not None and value < least:
             raise ValueError(f"{_spelt(name)} must be at least {least}, got {value}.")
     if flags.dataset is not None:
-        own = f"file label user item rating user_graph item_graph {NODES}"
+        own = f"file label user item rating user_graph item_graph users items {NODES}"
         refuse(flags, own, "is for your own files, and can't go with --dataset")

@@ -10,7 +10,7 @@ import sys
 
 import typer
 
-from wgnn_jax.cli.flags import EDGES, HIDING, NODES, READING, RESULTS, TABLE, Flags, restore, takes
+from wgnn_jax.cli.flags import EDGES, HIDING, NODES, RESULTS, TABLE, Flags, restore, takes
 
 app = typer.Typer(
     help="Learn from graphs, ratings and tables with holes.",
@@ -61,9 +61,9 @@ def embed(flags: Flags) -> None:
 
 @app.command()
 @takes(
-    f"user_graph item_graph pairs dataset user item rating {EDGES} {READING} {_DEPTH} "
-    f"top {RESULTS}",
-    file=(None, "A table of users, items and ratings."),
+    f"user_graph item_graph users items pairs dataset user item rating feedback tokens {EDGES} "
+    f"{TABLE} {_DEPTH} rank_by top {RESULTS}",
+    file=(None, "A table of users and items, and their ratings or counts if they have any."),
 )
 def complete(flags: Flags) -> None:
     """Predict ratings for --pairs, with 90% intervals; or else recommend items to every user."""
@@ -85,9 +85,9 @@ def impute(flags: Flags) -> None:
 
 @app.command()
 @takes(
-    f"{NODES} label {HIDING} seed pairs top draws output json",
+    f"{NODES} label {HIDING} seed pairs user item rating rank_by top draws output json",
     model=(_REQUIRED, "A file from --save."),
-    file=(None, "For an imputer, a table with holes."),
+    file=(None, "For an imputer, a table with holes; for a completer, new users' ratings."),
 )
 def predict(flags: Flags) -> None:
     """Apply a saved model, with the input and output flags of the command that fitted it."""

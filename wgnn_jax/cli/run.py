@@ -16,7 +16,7 @@ from wgnn_jax.io.output import FORMATS, check_output, write_table
 from wgnn_jax.io.reading import Expected, Reading
 from wgnn_jax.io.tables import Table, read_table
 
-_INPUTS = "file model edges nodes user_graph item_graph pairs"
+_INPUTS = "file model edges nodes user_graph item_graph users items pairs"
 
 
 class Run:

@@ -18,11 +18,11 @@ import safetensors.numpy
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from wgnn_jax.io import format_1
+from wgnn_jax.io import format_1, format_2
 from wgnn_jax.io.output import replacing
 from wgnn_jax.io.trees import Arrays, Tree, build, from_json, to_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # The format's name for each kind of model, and where its class is. Each is imported when needed.
 _KINDS = {
@@ -139,11 +139,11 @@ def read_model(path: Path) -> tuple[BaseEstimator, CommandNotes]:
 
 
 def _read_tree(version: int, metadata: dict[str, str], arrays: Arrays) -> Tree:
-    if version == 1:  # It had no checksum.
-        return format_1.migrate(json.loads(arrays["json"].tobytes()), arrays)
-    if version != FORMAT_VERSION or metadata["sha256"] != _checksum(arrays):
+    if version != 1 and (version < 1 or metadata["sha256"] != _checksum(arrays)):  # 1 had none.
         raise ValueError("The contents don't match their checksum.")
-    return from_json(json.loads(arrays["json"].tobytes()), arrays)
+    saved = json.loads(arrays["json"].tobytes())
+    tree = format_1.migrate(saved, arrays) if version == 1 else from_json(saved, arrays)
+    return format_2.migrate(tree) if version <= 2 else tree
 
 
 def _from_tree(tree: Tree) -> tuple[BaseEstimator, CommandNotes]:

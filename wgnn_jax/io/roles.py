@@ -143,7 +143,10 @@ def _refuse_other_shapes(
 
 
 def choose_rating_roles(table: Table, given: dict[str, Hashable | None]) -> list[Hashable]:
-    """The user, the item and perhaps the rating. `given` has None where no flag names one."""
+    """The user, the item and perhaps the rating. `given` has None where no flag names one.
+
+    The rating is None if no column could hold one, as in a list of clicks.
+    """
     found = {role: name for role, name in given.items() if name is not None}
     for role in [role for role in given if role not in found]:
         named = _closest(table, role, [x for x in table.columns if x not in found.values()])
@@ -154,8 +157,8 @@ def choose_rating_roles(table: Table, given: dict[str, Hashable | None]) -> list
     if "rating" in unnamed and "item" in unnamed:
         _refuse_matrix(table)
     free = [name for name in free if not is_added_name(name)]
-    if len(free) < len(unnamed):
-        raise ValueError(f"{table.name} needs {len(given)} columns: {', '.join(given)}.")
+    if len(free) < sum(role != "rating" for role in unnamed):
+        raise ValueError(f"{table.name} needs two columns: user and item.")
     for is_other in (_is_date, is_row_number, _is_row_id):
         for name in [name for name in free if is_other(table, name)]:
             if len(free) > len(unnamed):
@@ -173,24 +176,25 @@ def _closest(table: Table, role: str, names: list[Hashable]) -> Hashable | None:
     return named[0] if named else None
 
 
-def _guess_rating(table: Table, free: list[Hashable], ids: Iterable[Hashable]) -> Hashable:
+def _guess_rating(table: Table, free: list[Hashable], ids: Iterable[Hashable]) -> Hashable | None:
     """`ids` are the columns that were taken for users and items by their position alone."""
     timeless = [x for x in free if not _is_date(table, x) and not _is_epoch(table, x)]
-    if not timeless:
-        raise ValueError(
-            f"Column {free[0]!r} of {table.name} holds times, and no other is left for the "
-            "ratings. Name them with --rating."
-        )
-    numerical = [name for name in timeless if _steps(table, name)]
+    numerical = [x for x in timeless if _steps(table, x) and not is_id_name(x)]
+    numerical = [x for x in numerical if not is_row_number(table, x)]
     scales = [name for name in numerical if 1 < _steps(table, name) <= _STEPS]
-    if len(table) > 100 and not scales and any(1 < _steps(table, x) <= 5 for x in ids):
+    if (
+        len(table) > 100
+        and numerical
+        and not scales
+        and any(1 < _steps(table, x) <= 5 for x in ids)
+    ):
         raise ValueError(
             f"It is unclear which column of {table.name} holds the ratings. Pass --user, --item "
             f"and --rating. It has: {listed(table.columns)}."
         )
     if len(options := scales or numerical) > 1:
         raise _several_ratings(table, options)
-    return (options or timeless)[0]
+    return options[0] if options else None
 
 
 def _several_ratings(table: Table, names: list[Hashable]) -> ValueError:

@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import AnyArray, check_choice, check_count, is_traced, namespace
 from wgnn_jax.graph.compiling import compiled_ahead
-from wgnn_jax.learning.progress import Progress, ignore
+from wgnn_jax.learning.progress import Progress, Report, ignore
 from wgnn_jax.learning.settings import override
 from wgnn_jax.ratings import chain, gibbs
 from wgnn_jax.ratings.choices import Choices, fit_item_models, fit_tastes
@@ -28,7 +28,7 @@ from wgnn_jax.ratings.feedback import KINDS
 from wgnn_jax.ratings.layout import Layout, Problem
 from wgnn_jax.ratings.lists import FIRST, LAST
 from wgnn_jax.ratings.model import Fitted, Params, as_pairs, as_ratings
-from wgnn_jax.ratings.ranking import RANKINGS
+from wgnn_jax.ratings.ranking import RANKINGS, check_has_ratings
 from wgnn_jax.ratings.shortlist import shortlists, usual_length
 from wgnn_jax.ratings.sides import embed_attributes
 from wgnn_jax.ratings.spectrum import Spectrum, factorise_pattern, pattern_of
@@ -115,8 +115,8 @@ def fit_problem(
     settings: Settings, problem: Problem, key: Array, progress: Progress = ignore
 ) -> Fitted:
     """`fit`, with all that it finds."""
-    if problem.feedback == "clicks" and settings.rank_by == "rating":
-        raise ValueError("Clicks have no ratings to rank by. Leave rank_by (--rank-by) out.")
+    if settings.rank_by == "rating":
+        check_has_ratings(problem.feedback != "clicks")
     # 1. Hold some pairs out, and list the pairs by user and by item.
     scale, z = problem.standardised()
     held = hold_out_evenly(key, problem.users, problem.items, z)
@@ -132,7 +132,7 @@ def fit_problem(
     walks, first, last = tuple(side.walk for side in layout.given), np.int32(FIRST), np.int32(LAST)
 
     def steps(real: bool) -> Fitted:
-        report = progress if real else ignore
+        report = Report(progress if real else ignore)
         # 2. Factorise who chose what, and embed the attributes.
         report("Embedding", 0, 1)
         spectrum = factorise_pattern(pattern, layout.counts, last if refits else first, key)
@@ -140,7 +140,7 @@ def fit_problem(
             None if side.x is None else embed_attributes(side.x, side.walk, key)
             for side in layout.given
         )
-        report("Embedding", 1, 1)
+        report("Embedding", 1, 1, spectrum)
 
         # 3 and 4. Build the prior from those and the graphs, and sample the ratings' factors.
         flat = Factorisation(*(Rows.flat(rows, z.dtype) for rows in layout.shape))
@@ -165,10 +165,10 @@ def fit_problem(
             earlier = factorise_pattern(pattern, layout.counts, first, key) if refits else spectrum
             choices = _fit_choices(layout, earlier, contents, first)
             weights, judgement = _weigh(choices, without_held, layout, on_device, judged)
-            report("Ranking", 1, 2)
+            report("Ranking", 1, 2, weights)
             choices = _fit_choices(layout, spectrum, contents, last) if refits else choices
             choices = choices._replace(weights=weights)
-            report("Ranking", 2, 2)
+            report("Ranking", 2, 2, choices)
         params = Params(scale, ratings, layout.lists[0], layout.candidates, choices)
         return Fitted(params, held, without_held, curve, judgement)
 

@@ -104,7 +104,9 @@ def _advance(
         (chain.windows, chain.predictions),
     )
     mean = jnp.sum(_later_half(done, predictions)[:, None] * predictions, axis=0)
-    error = jnp.sqrt(jnp.sum(held.real * (mean - held.values) ** 2) / jnp.maximum(held.real.sum(), 1))
+    error = jnp.sqrt(
+        jnp.sum(held.real * (mean - held.values) ** 2) / jnp.maximum(held.real.sum(), 1)
+    )
     stalled = (done >= _SHORTEST_BURN_IN) & ~(error < _LEAST_GAIN * jnp.nanmin(chain.errors))
     errors = chain.errors.at[chain.done].set(error, mode="drop")
     return Chain(states, windows, predictions, errors, done, stalled | (done >= _LONGEST_BURN_IN))

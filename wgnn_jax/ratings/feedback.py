@@ -10,6 +10,8 @@ _SKEW = 3
 _STEPS = 11  # A scale from 0 to 10 is the longest on which most ratings may be the lowest one.
 # At most this share of the ratings, or else one, can be strays at either end of the scale.
 _STRAYS = 0.01
+# From so few ratings on, a stray is known if its gap is this many times the others' range.
+_FEWEST_FOR_A_SCALE, _MARGIN_FOR_FEW = 5, 10
 
 
 def kind_of(values: np.ndarray) -> str:
@@ -27,17 +29,26 @@ def kind_of(values: np.ndarray) -> str:
     return "counts" if len(steps) > _STEPS or are_mostly_single else "ratings"
 
 
-def find_strays(values: np.ndarray) -> np.ndarray:
-    """True for the few ratings that a gap wider than the whole scale parts from the others."""
+def usual_range(values: np.ndarray) -> tuple[float, float]:
+    """The range of the ratings, less the few that a gap wider than the scale parts from the rest."""
     steps, counts = np.unique(values, return_counts=True)
-    most, below = max(1, _STRAYS * len(values)), np.cumsum(counts)
-    first, last = np.searchsorted(below, [most, len(values) - most - 1], "right")
-    if first >= last:  # With one value left there is no scale to compare with, unless it has two.
-        first, last = max(last - 1, 0), min(first + 1, len(steps) - 1)
+    most = max(1, int(_STRAYS * len(values)))
+    first, last = np.searchsorted(np.cumsum(counts), [most, len(values) - most - 1], "right")
+    if len(steps) <= 2 or len(values) < _FEWEST_FOR_A_SCALE:
+        first, last = 0, len(steps) - 1
+    elif first == last:  # One value is not a scale, so it is joined by the nearest other.
+        gaps = np.diff(steps, prepend=-np.inf, append=np.inf)
+        first, last = (first - 1, last) if gaps[first] < gaps[first + 1] else (first, last + 1)
     # A few ratings may not show the whole scale.
-    margin = 1 if len(values) >= _FEWEST_FOR_A_SHAPE else 10
-    while last + 1 < len(steps) and steps[last + 1] - steps[last] <= margin * (steps[last] - steps[first]):
-        last += 1
-    while first > 0 and steps[first] - steps[first - 1] <= margin * (steps[last] - steps[first]):
-        first -= 1
-    return (values < steps[first]) | (values > steps[last])
+    margin = 1 if len(values) >= _FEWEST_FOR_A_SHAPE else _MARGIN_FOR_FEW
+    low, high = steps[first], steps[last]
+    for step in steps[last + 1 :]:
+        high = step if step - high <= margin * (high - low) else high
+    for step in steps[:first][::-1]:
+        low = step if low - step <= margin * (high - low) else low
+    return float(low), float(high)
+
+
+def is_far_off(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    """Whether each value is further from the scale than the scale is long."""
+    return (values < 2 * low - high) | (values > 2 * high - low)

@@ -24,7 +24,7 @@ FIRST, LAST, NEVER = 0, 1, 2
 
 
 class Lists(NamedTuple):
-    """Owner i has the pairs from `starts[i]` up to `starts[i + 1]`. Later ones are padding."""
+    """Owner i has the pairs from `starts[i]` up to `starts[i + 1]`, sorted. The rest is padding."""
 
     starts: AnyArray  # [rows + 1]
     others: AnyArray  # [pairs]
@@ -54,6 +54,17 @@ class Lists(NamedTuple):
         xp = namespace(self, stage)
         before = xp.pad(xp.cumsum(self.stages <= stage, dtype=np.int32), (1, 0))
         return xp.diff(before[self.starts]).astype(self.values.dtype)
+
+    def holds(self, owners: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Whether each pair is listed, by bisection. None of the arrays may be traced."""
+        rows, listed = find_rows(owners, self.rows), np.append(self.others, 0)
+        low, end = np.asarray(self.starts)[rows], np.asarray(self.starts)[rows + 1]
+        high = end
+        while (searching := low < high).any():
+            middle = low + (high - low) // 2
+            is_later = searching & (listed[middle] < others)
+            low, high = np.where(is_later, middle + 1, low), np.where(is_later, high, middle)
+        return (low < end) & (listed[low] == others)
 
 
 class Tile(NamedTuple):

@@ -1,51 +1,30 @@
-"""A user's ratings and graphs, checked, with each pair once."""
+"""A user's ratings, graphs and attributes, checked, with each pair once."""
 
-import dataclasses
-from functools import cached_property
+import warnings
+from typing import NamedTuple
 
 import jraph
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
 
-from wgnn_jax.arrays import check_values
+from wgnn_jax.arrays import check_choice, check_values
 from wgnn_jax.columns.rows import align_together
 from wgnn_jax.graph.construct import GraphLike, as_graph, count_nodes, make_graph, read_positions
 from wgnn_jax.graph.ids import as_whole_numbers, node_ids
+from wgnn_jax.ratings.attributes import Attributes, read_attributes
+from wgnn_jax.ratings.feedback import KINDS, is_far_off, kind_of, usual_range
+from wgnn_jax.ratings.layout import SIDES, Problem
+from wgnn_jax.ratings.lists import by_user_and_item
+from wgnn_jax.ratings.model import as_ratings
 
 # Without a graph to say so, a position this far past the ratings' count is an id given by mistake.
 _SPARE_POSITIONS = 2_000_000
 
 
-@dataclasses.dataclass(frozen=True)
-class Ratings:
-    """Each pair once, sorted by user and then item."""
-
+class Rated(NamedTuple):
     users: np.ndarray
     items: np.ndarray
     values: np.ndarray
-    graphs: tuple[jraph.GraphsTuple, jraph.GraphsTuple]  # with no edges, where none was given
-    repeats: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return count_nodes(self.graphs[0]), count_nodes(self.graphs[1])
-
-    @cached_property
-    def counts(self) -> list[np.ndarray]:
-        """Of each user's ratings, and of each item's."""
-        ends = zip((self.users, self.items), self.shape, strict=True)
-        return [np.bincount(positions, minlength=size) for positions, size in ends]
-
-    def matrix(self, values: np.ndarray) -> csr_array:
-        """Users × items, with one of the `values` at each rated pair."""
-        starts = np.searchsorted(self.users, np.arange(self.shape[0] + 1)).astype(np.int32)
-        return csr_array((values, self.items, starts), self.shape)
-
-    def known_items(self) -> np.ndarray:
-        """The items that have a rating or an edge."""
-        edges = np.bincount(np.asarray(self.graphs[1].receivers), minlength=self.shape[1])
-        return np.flatnonzero(self.counts[1] + edges)
 
 
 def read_pairs(users: ArrayLike, items: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -58,45 +37,92 @@ def read_pairs(users: ArrayLike, items: ArrayLike) -> tuple[np.ndarray, np.ndarr
     return users, items
 
 
-def read_ratings(
-    users: ArrayLike,
-    items: ArrayLike,
-    ratings: ArrayLike,
-    user_graph: GraphLike | None,
-    item_graph: GraphLike | None,
-) -> Ratings:
-    """A pair that is listed more than once gets the mean of its ratings."""
+def read_rated(users: ArrayLike, items: ArrayLike, ratings: ArrayLike | None) -> Rated:
     users, items, ratings = align_together(users=users, items=items, ratings=ratings)
-    (users, items), values = read_pairs(users, items), np.asarray(ratings, float)
-    if values.shape != users.shape or values.size == 0:
-        raise ValueError(
-            f"ratings must have one value for each of the {len(users)} pairs, and at least one; "
-            f"got shape {values.shape}."
-        )
-    check_values("ratings", values, signed=True)
-    graphs = _graph("user", users, user_graph), _graph("item", items, item_graph)
-    keys, pair = np.unique(users * count_nodes(graphs[1]) + items, return_inverse=True)
-    users, items = (x.astype(np.int32) for x in np.divmod(keys, count_nodes(graphs[1])))
-    means = np.bincount(pair, values) / np.bincount(pair)
-    return Ratings(users, items, means, graphs, len(values) - len(keys))
+    users, items = read_pairs(users, items)
+    check_values("ratings", values := as_ratings(ratings, len(users)), signed=True)
+    return Rated(users, items, np.asarray(values))
 
 
-def _graph(side: str, positions: np.ndarray, graph: GraphLike | None) -> jraph.GraphsTuple:
-    needed = int(positions.max()) + 1
-    if positions.min() < 0 or (graph is None and needed > len(positions) + _SPARE_POSITIONS):
-        raise ValueError(
-            f"{side}s must be positions counted from 0, got {positions.min()} to {needed - 1}. "
-            "Number ids first, with pandas.factorize."
+def read_problem(
+    rated: Rated,
+    graphs: tuple[GraphLike | None, GraphLike | None] = (None, None),
+    attributes: tuple[Attributes | None, Attributes | None] = (None, None),
+    feedback: str | None = None,
+) -> tuple[Problem, int]:
+    """The problem, and how many pairs were repeats. A `feedback` of None is found from the values."""
+    check_choice("feedback", feedback, (*KINDS, None))
+    kind = feedback or kind_of(rated.values)
+    if feedback is None and kind == "ratings":
+        _warn_of_strays(rated.values)
+    sizes, read_graphs, tables = zip(
+        *map(_read_side, SIDES, rated[:2], graphs, attributes), strict=True
+    )
+    distinct, repeats = each_pair_once(rated, kind)
+    return Problem(*distinct, sizes, read_graphs, tables, kind), repeats
+
+
+def _warn_of_strays(values: np.ndarray) -> None:
+    if (strays := is_far_off(values, *usual_range(values))).any():
+        warnings.warn(
+            f"ratings[{strays.argmax()}] is {values[strays][0]:g}, far off the scale of the "
+            'others, and will spoil the predictions. If it is right, pass feedback="ratings".',
+            stacklevel=4,
         )
-    if graph is None:
-        return make_graph([], [], needed)
-    graph = _numbered(side, positions, as_graph(graph))
-    if needed > count_nodes(graph):
+
+
+def each_pair_once(rated: Rated, feedback: str) -> tuple[Rated, int]:
+    """The pairs, sorted, and how many were repeats. Ratings are averaged, and counts added up.
+
+    A count of zero says that the item was not chosen, so its pair is left out.
+    """
+    if feedback == "counts":
+        check_values("ratings", rated.values)
+        if not rated.values.any():
+            raise ValueError("Every count is zero, so no item was chosen.")
+        rated = Rated._make(x[rated.values > 0] for x in rated)
+    elif feedback == "clicks" and rated.values.min() < rated.values.max():
+        rated = rated._replace(values=np.ones(len(rated.values)))
+    order = by_user_and_item(rated.users, rated.items)
+    users, items = (x.astype(np.int32)[order] for x in rated[:2])
+    firsts = np.flatnonzero(np.diff(users, prepend=-1) | np.diff(items, prepend=-1))
+    values = rated.values[order]
+    if feedback == "clicks" or len(firsts) == len(order):
+        values = values[firsts]
+    else:
+        values = np.add.reduceat(values, firsts)
+        values /= np.diff(firsts, append=len(order)) if feedback == "ratings" else 1
+    return Rated(users[firsts], items[firsts], values), len(order) - len(firsts)
+
+
+def check_positions(side: str, positions: np.ndarray, known: int = 0) -> None:
+    """`known` is how many of the side's positions are vouched for, as by a graph."""
+    if positions.min() < 0 or positions.max() >= known + len(positions) + _SPARE_POSITIONS:
         raise ValueError(
-            f"{side}s holds position {needed - 1}, but {side}_graph has {count_nodes(graph)} "
-            "nodes. Build it with a node for each, even those with no edges."
+            f"{side}s must be positions counted from 0, got {positions.min()} to "
+            f"{positions.max()}. Number ids first, with pandas.factorize."
         )
-    return graph
+
+
+def _read_side(
+    side: str, positions: np.ndarray, given: GraphLike | None, x: Attributes | None
+) -> tuple[int, jraph.GraphsTuple | None, np.ndarray | None]:
+    """The number of users or of items, their graph and their attributes."""
+    count, graph = int(positions.max()) + 1, None
+    if given is None or positions.min() < 0:
+        check_positions(side, positions)
+    else:
+        graph = _numbered(side, positions, as_graph(given))
+        if count > count_nodes(graph):
+            raise ValueError(
+                f"{side}s holds position {count - 1}, but {side}_graph has {count_nodes(graph)} "
+                "nodes. Build it with a node for each, even those with no edges."
+            )
+        count = count_nodes(graph)
+    if x is None:
+        return count, graph, None
+    table = read_attributes(side, x, count, count + _SPARE_POSITIONS)
+    return len(table), graph and graph._replace(n_node=np.array([len(table)])), table
 
 
 def _numbered(side: str, positions: np.ndarray, graph: jraph.GraphsTuple) -> jraph.GraphsTuple:

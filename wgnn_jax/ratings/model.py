@@ -38,6 +38,11 @@ class Scale(NamedTuple):
         z = (self.modelled(ratings) - self.mean) / self.unit
         return z.astype(jax.dtypes.canonicalize_dtype(float))
 
+    def clipped(self, z: AnyArray) -> AnyArray:
+        """Standardised ratings, within the range of the training ratings."""
+        ends = ((x - self.mean) / self.unit for x in (self.low, self.high))
+        return namespace(self, z).clip(z, *ends)
+
     def restored(self, z: AnyArray) -> AnyArray:
         """The inverse of `standardised`, within the range of the training ratings."""
         xp = namespace(self, z)

@@ -61,7 +61,9 @@ def recommend(
             # Items past the usual shortlist follow it, so that `top` never changes the first ones.
             tiers = xp.split(-xp.asarray(scores), [usual], axis=1)
             order = xp.hstack([xp.argsort(tiers[0], 1), usual + xp.argsort(tiers[1], 1)])[:, :kept]
-            best, logs = (xp.take_along_axis(xp.asarray(x), order, 1) for x in (found.items, scores))
+            best, logs = (
+                xp.take_along_axis(xp.asarray(x), order, 1) for x in (found.items, scores)
+            )
             return best, xp.exp(logs)
 
         best, scores = _in_parts(by_choice, max(kept, usual), params, rows)
@@ -90,8 +92,15 @@ def score_pairs(params: Params, users: np.ndarray, items: np.ndarray) -> np.ndar
         return (np.asarray(_shortlists(on_device, part, asked, used, usual).scores)[:, usual:],)
 
     scores = np.empty(len(rows))
-    scores[order] = _in_parts(score, usual, params, rows[order][slots == 0], asked)[0][groups, slots]
+    scores[order] = _in_parts(score, usual, params, rows[order][slots == 0], asked)[0][
+        groups, slots
+    ]
     return np.minimum(np.exp(scores), 1)
+
+
+def check_has_ratings(has_ratings: bool) -> None:
+    if not has_ratings:
+        raise ValueError("Clicks have no ratings to rank by. Leave rank_by (--rank-by) out.")
 
 
 def _ranks_by_choice(params: Params, rank_by: str | None) -> bool:
@@ -100,6 +109,8 @@ def _ranks_by_choice(params: Params, rank_by: str | None) -> bool:
         raise ValueError(
             'This model ranks by rating alone. To rank by choice, fit the "auto" preset again.'
         )
+    if rank_by == "rating" and params.choices is not None:
+        check_has_ratings(params.factorisation.items.factors.shape[1] > 1)
     return params.choices is not None and rank_by != "rating"
 
 

@@ -116,7 +116,9 @@ def shortlists(
         peak = jnp.max(scores, axis=1, keepdims=True, where=usual, initial=0)
         total = jnp.sum(jnp.exp(scores - peak), axis=1, keepdims=True, where=usual)
         scores -= peak + jnp.log(jnp.where(total > 0, total, 1))
-        lacks, popular = lax.top_k(jnp.isfinite(near[:, :_POPULAR]).astype(base.dtype), min(JUDGED_TOP, items))
+        lacks, popular = lax.top_k(
+            jnp.isfinite(near[:, :_POPULAR]).astype(base.dtype), min(JUDGED_TOP, items)
+        )
         return Shortlist(
             jnp.where(found, choices.order[places], -1),
             signals,

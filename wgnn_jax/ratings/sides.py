@@ -60,7 +60,9 @@ def _padded_graph(graph: jraph.GraphsTuple, rows: int) -> jraph.GraphsTuple:
     )
     weights = weights_of(graph)
     edges = None if weights is None else xp.pad(xp.asarray(weights), (0, spare), constant_values=1)
-    return graph._replace(senders=senders, receivers=receivers, edges=edges, n_node=np.array([rows]))
+    return graph._replace(
+        senders=senders, receivers=receivers, edges=edges, n_node=np.array([rows])
+    )
 
 
 @quick_jit()
