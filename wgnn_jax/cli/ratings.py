@@ -152,7 +152,7 @@ def _read_attributes(run: Run, given: _Input) -> None:
         run.tell_how_read(**{f"{side}s": table})
         new, lacking = len(given.ids[i]) - before, len(given.ids[i]) - len(frame)
         run.say(
-            f"{side.title()}s with attributes but no pair: {new:,}; with no attributes: {lacking:,}",
+            f"{side.title()}s with only attributes: {new:,}; with no attributes: {lacking:,}",
             **{f"{side}s_without_pairs": new, f"{side}s_without_attributes": lacking},
         )
 
@@ -160,7 +160,7 @@ def _read_attributes(run: Run, given: _Input) -> None:
 def _add_users(
     run: Run, model: "wg.WGNNCompleter", ids: list[pd.Index]
 ) -> tuple["wg.WGNNCompleter", pd.Index, np.ndarray]:
-    """The model with the file's pairs, all its users' ids, and the positions of the file's users."""
+    """The model with the file's pairs, its users' ids, and the positions of the file's users."""
     flags = run.flags
     columns = RatingColumns(flags.user, flags.item, flags.rating, fitted=ids)
     table, pairs, ratings = read_ratings_file(
@@ -176,7 +176,7 @@ def _add_users(
     new = pairs.ids[0][users < 0]
     users[users < 0] = len(ids[0]) + np.arange(len(new))
     run.say(
-        f"New users: {len(new):,}; known users with more {model.feedback_}: {len(users) - len(new):,}",
+        f"New users: {len(new):,}; known users in the file: {len(users) - len(new):,}",
         new_users=len(new),
     )
     model = model.add_users(users[pairs.positions[0]], items[pairs.positions[1]], ratings)

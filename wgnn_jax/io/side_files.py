@@ -23,7 +23,7 @@ _log = logging.getLogger("wgnn_jax")
 
 
 def read_side_table(path: Source, ids: pd.Index, named: Sequence[str], others: Reading) -> Table:
-    """`ids` are the ratings', and `named` the columns that flags name in this table or the other."""
+    """`ids` are the ratings', and `named` the columns that flags name on either side."""
     # These three describe the ratings' own file.
     reading = dataclasses.replace(others, header=None, skip=None, sheet=None)
     expected = Expected(names=[ids.name, *named], ids=canonical_ids(ids.to_series()))

@@ -19,8 +19,10 @@ from wgnn_jax.graph.compiling import compiled_ahead
 from wgnn_jax.learning.progress import Progress, Report, ignore
 from wgnn_jax.learning.settings import override
 from wgnn_jax.ratings import chain, gibbs
-from wgnn_jax.ratings.choices import Choices, fit_item_models, fit_tastes
+from wgnn_jax.ratings.choices import Choices, fit_tastes, order_items
 from wgnn_jax.ratings.chunks import Chunks
+from wgnn_jax.ratings.ease import fit_ease
+from wgnn_jax.ratings.neighbours import find_neighbours
 from wgnn_jax.ratings.evaluation import Held, Judgement, held_count, hold_out_evenly
 from wgnn_jax.ratings.factorisation import Factorisation, Rows
 from wgnn_jax.ratings.features import prior_of
@@ -128,7 +130,8 @@ def fit_problem(
         held, held.real & ((held.values >= 0) | (problem.feedback != "ratings")), layout.shape[0]
     )
     refits = held_count(len(z)) >= _WORTH_REFITTING * len(z)
-    layout, on_device = jax.device_put((layout, held))
+    ordering = order_items(layout.counts[1], layout.candidates)
+    layout, on_device, ordering = jax.device_put((layout, held, ordering))
     walks, first, last = tuple(side.walk for side in layout.given), np.int32(FIRST), np.int32(LAST)
 
     def steps(real: bool) -> Fitted:
@@ -163,10 +166,12 @@ def fit_problem(
         if settings.rank_by == "choice":
             report("Ranking", 0, 2)
             earlier = factorise_pattern(pattern, layout.counts, first, key) if refits else spectrum
-            choices = _fit_choices(layout, earlier, contents, first)
+            ease = fit_ease(layout.lists[0], layout.counts[0], ordering[1])
+            fit_choices = partial(_fit_choices, layout, *ordering, ease, contents)
+            choices = fit_choices(earlier, first)
             weights, judgement = _weigh(choices, without_held, layout, on_device, judged)
             report("Ranking", 1, 2, weights)
-            choices = _fit_choices(layout, spectrum, contents, last) if refits else choices
+            choices = fit_choices(spectrum, last) if refits else choices
             choices = choices._replace(weights=weights)
             report("Ranking", 2, 2, choices)
         params = Params(scale, ratings, layout.lists[0], layout.candidates, choices)
@@ -175,14 +180,19 @@ def fit_problem(
     return compiled_ahead(steps, key, layout)
 
 
-def _fit_choices(layout: Layout, spectrum: Spectrum, contents: tuple, stage: np.int32) -> Choices:
-    order, places, popularity, neighbours, ease = fit_item_models(
-        layout.lists, layout.counts, layout.candidates, stage
-    )
-    walks = tuple(side.walk for side in layout.given)
-    factors, strengths, *sides = fit_tastes(spectrum, order, layout.counts, walks, contents, stage)
-    weights = default_weights(ease.dtype)
-    return Choices(order, places, popularity, factors, strengths, neighbours, ease, *sides, weights)
+def _fit_choices(
+    layout: Layout,
+    order: Array,
+    places: Array,
+    ease: Array,
+    contents: tuple[Array | None, ...],
+    spectrum: Spectrum,
+    stage: np.int32,
+) -> Choices:
+    walks, counts = tuple(side.walk for side in layout.given), layout.counts
+    neighbours = find_neighbours(layout.lists, counts, order, places, stage)
+    tastes = fit_tastes(spectrum, order, layout.candidates, counts, walks, contents, stage)
+    return Choices(order, places, *tastes, neighbours, ease, default_weights(ease.dtype))
 
 
 def _weigh(

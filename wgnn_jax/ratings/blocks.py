@@ -23,6 +23,11 @@ def block_rows(rows: int, width: int) -> int:
     return min(1 << max(room, _FEWEST_ROWS).bit_length() - 1, rows & -rows)
 
 
+def rows_in_use(counts: Array) -> Array:
+    """How many rows there are up to the last whose count is not zero."""
+    return jnp.max(jnp.where(counts > 0, jnp.arange(len(counts)) + 1, 0))
+
+
 def map_blocks(
     function: Callable[[Array], Result], rows: Array, used: Array | int, width: int
 ) -> Result:

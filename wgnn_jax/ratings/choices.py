@@ -6,15 +6,15 @@ Here an item goes by its place in the order of popularity.
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from wgnn_jax.arrays import AnyArray, matmul, nonzero
+from wgnn_jax.arrays import AnyArray, matmul, namespace, nonzero
 from wgnn_jax.embedding.depths import unit_rows
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.means import Diffusion
-from wgnn_jax.ratings.ease import fit_ease
-from wgnn_jax.ratings.lists import Lists
-from wgnn_jax.ratings.neighbours import Neighbours, find_neighbours
+from wgnn_jax.ratings.lists import FIRST
+from wgnn_jax.ratings.neighbours import Neighbours
 from wgnn_jax.ratings.spectrum import DAMPING, Spectrum
 
 _RIDGE = 1.0  # A row of embedded attributes has a length of about 1, so this is as one more row.
@@ -26,36 +26,31 @@ class Choices(NamedTuple):
     popularity: AnyArray  # [items]: each one's count of users, or -1 if it can't be recommended
     factors: AnyArray  # [items, rank]: the right singular vectors of who chose what
     strengths: AnyArray  # [rank]: their singular values, as shares of the first
-    neighbours: Neighbours
-    ease: AnyArray  # [covered, covered]
     content: AnyArray | None  # [items, k]: the embedded attributes, as rows of unit length
     expected: AnyArray | None  # [users, rank]: tastes, as the users' graph and attributes suggest
+    neighbours: Neighbours
+    ease: AnyArray  # [covered, covered]
     weights: AnyArray  # of the signals in `shortlist.py`
 
 
-@quick_jit()
-def fit_item_models(
-    lists: tuple[Lists, Lists], counts: tuple[Array, Array], candidates: Array, stage: Array
-) -> tuple[Array, Array, Array, Neighbours, Array]:
-    """`order`, `places`, `popularity`, `neighbours` and `ease`, from the pairs of this stage."""
-    now = counts[0][stage], counts[1][stage]
-    popularity = jnp.where(candidates, now[1], -1)
-    order = jnp.argsort(-popularity, stable=True).astype(jnp.int32)
-    places = jnp.zeros_like(order).at[order].set(jnp.arange(len(order), dtype=jnp.int32))
-    neighbours = find_neighbours(lists, now, order, places, stage)
-    return order, places, popularity[order], neighbours, fit_ease(lists[0], now[0], places, stage)
+def order_items(counts: AnyArray, candidates: AnyArray) -> tuple[AnyArray, AnyArray]:
+    """`order` and `places`, from the items' `counts` without the held-out pairs."""
+    xp = namespace(counts, candidates)
+    order = xp.argsort(xp.where(candidates, -counts[FIRST], 1), stable=True).astype(np.int32)
+    return order, xp.argsort(order).astype(np.int32)
 
 
 @quick_jit(optimize=False)
 def fit_tastes(
     spectrum: Spectrum,
     order: Array,
+    candidates: Array,
     counts: tuple[Array, Array],
     walks: tuple[Diffusion | None, Diffusion | None],
     contents: tuple[Array | None, Array | None],
     stage: Array,
-) -> tuple[Array, Array, Array | None, Array | None]:
-    """`factors`, `strengths`, `content` and `expected`."""
+) -> tuple[Array, Array, Array, Array | None, Array | None]:
+    """`popularity`, `factors`, `strengths`, `content` and `expected`."""
     (u, s, v), of_users, of_items = spectrum, counts[0][stage], counts[1][stage]
     expected = _inferred(unit_rows(u * s[None]), of_users > 0, walks[0], contents[0])
     # An item that nobody chose is placed as one with a single user would be.
@@ -63,7 +58,7 @@ def fit_tastes(
     if (placed := _inferred(single, of_items > 0, walks[1], contents[1])) is not None:
         v = jnp.where(of_items[:, None] > 0, v, placed)
     content = None if contents[1] is None else unit_rows(contents[1])[order]
-    return v[order], s / nonzero(s[0]), content, expected
+    return jnp.where(candidates, of_items, -1)[order], v[order], s / nonzero(s[0]), content, expected
 
 
 def _inferred(

@@ -264,7 +264,7 @@ class WGNNCompleter(BaseEstimator):
         Args:
             users: `[users]` positions.
             top: How many items to find for each.
-            rank_by: `"rating"` ranks by the predicted rating alone. None is as the model was fitted.
+            rank_by: `"rating"` ranks by the predicted rating alone. None is as it was fitted.
 
         Returns:
             `[users, top]` item positions, best first, and -1 once none is left.

@@ -8,12 +8,14 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from wgnn_jax.arrays import matmul, nonzero
-from wgnn_jax.ratings.lists import Lists, Tile, fold_pairs
+from wgnn_jax.graph.compiling import quick_jit
+from wgnn_jax.ratings.blocks import rows_in_use
+from wgnn_jax.ratings.lists import FIRST, Lists, Tile, fold_pairs
 
-_SIZES = 384, 768, 1536, 3072
+_SIZES = 512, 1024, 2048, 3072
 # The items covered are limited in two ways, so that the time follows the pairs: each needs this
 # many pairs in the whole table, and users × items² stays within an allowance and so much a pair.
-_PAIRS_AN_ITEM = 48
+_PAIRS_AN_ITEM = 72
 _ALLOWANCE, _PRODUCTS_A_PAIR = 2**35, 2**14
 # An item's penalty is this plus its own weighted count, which acts as dropout does (Steck 2020).
 _PENALTY = 50.0
@@ -31,8 +33,13 @@ def covered_items(users: int, items: int, pairs: int) -> int:
     return min(items, max(fits, default=_SIZES[0]))
 
 
-def fit_ease(history: Lists, counts: Array, places: Array, stage: Array) -> Array:
-    """`[covered, covered]` weights. `counts` are the users', and `places` the items' by popularity."""
+@quick_jit()
+def fit_ease(history: Lists, counts: Array, places: Array) -> Array:
+    """`[covered, covered]` weights, without the held-out pairs. They are too few to fit it twice.
+
+    `counts` are the users' at each stage, and `places` the items' in the order of popularity.
+    """
+    counts = counts[FIRST]
     size = covered_items(history.rows, len(places), len(history.others))
     block = min(_USERS_AT_ONCE, history.rows & -history.rows)
     # A user with a long list says less about each two of its items. The mean pair weighs 1.
@@ -45,11 +52,11 @@ def fit_ease(history: Lists, counts: Array, places: Array, stage: Array) -> Arra
 
     def add(index: Array, gram: Array) -> Array:
         rows = index * block + jnp.arange(block)
-        x = fold_pairs(history, rows, stage, mark, jnp.zeros((block, size), gram.dtype))
+        x = fold_pairs(history, rows, FIRST, mark, jnp.zeros((block, size), gram.dtype))
         x *= roots[rows, None]
         return gram + matmul(x.T, x)
 
-    used = jnp.max(jnp.where(counts > 0, jnp.arange(history.rows), 0)) // block + 1
+    used = -(-rows_in_use(counts) // block)
     gram = lax.fori_loop(0, used, add, jnp.zeros((size, size), counts.dtype))
     identity = jnp.eye(size, dtype=gram.dtype)
     lower = lax.linalg.cholesky(gram + identity * (_PENALTY + gram), symmetrize_input=False)

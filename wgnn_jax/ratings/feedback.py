@@ -30,7 +30,7 @@ def kind_of(values: np.ndarray) -> str:
 
 
 def usual_range(values: np.ndarray) -> tuple[float, float]:
-    """The range of the ratings, less the few that a gap wider than the scale parts from the rest."""
+    """The range of the ratings, less a few that lie beyond a gap wider than the scale."""
     steps, counts = np.unique(values, return_counts=True)
     most = max(1, int(_STRAYS * len(values)))
     first, last = np.searchsorted(np.cumsum(counts), [most, len(values) - most - 1], "right")

@@ -17,7 +17,7 @@ SIDES = ("user", "item")
 
 
 class Problem(NamedTuple):
-    """Each pair once, sorted by user and then item. Tuples have the users' part, then the items'."""
+    """Each pair once, sorted by user and then item. Tuples are for the users, then the items."""
 
     users: AnyArray
     items: AnyArray
@@ -40,7 +40,7 @@ class Problem(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Tuples have the users' part, then the items'."""
+    """Tuples are for the users, then the items."""
 
     lists: tuple[Lists, Lists]
     counts: tuple[AnyArray, AnyArray]  # [stages, rows]: of each row's pairs

@@ -50,7 +50,7 @@ def read_problem(
     attributes: tuple[Attributes | None, Attributes | None] = (None, None),
     feedback: str | None = None,
 ) -> tuple[Problem, int]:
-    """The problem, and how many pairs were repeats. A `feedback` of None is found from the values."""
+    """The problem, and how many pairs were repeats. A `feedback` of None is inferred."""
     check_choice("feedback", feedback, (*KINDS, None))
     kind = feedback or kind_of(rated.values)
     if feedback is None and kind == "ratings":

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from wgnn_jax.arrays import INSIDE, AnyArray
-from wgnn_jax.ratings.blocks import highest, map_blocks
+from wgnn_jax.graph.compiling import quick_jit
+from wgnn_jax.ratings.blocks import highest, map_blocks, rows_in_use
 from wgnn_jax.ratings.lists import Lists, Tile, fold_pairs
 
 # Both the neighbours kept, and the items of a long list that each of its pairs is compared with.
@@ -26,6 +27,7 @@ class Neighbours(NamedTuple):
     weights: AnyArray  # [items, neighbours]: zero where an item has no more
 
 
+@quick_jit()
 def find_neighbours(
     lists: tuple[Lists, Lists],
     counts: tuple[Array, Array],
@@ -33,8 +35,8 @@ def find_neighbours(
     places: Array,
     stage: Array,
 ) -> Neighbours:
-    """`counts` are the users' and the items' at this stage. `places` is the inverse of `order`."""
-    (by_user, by_item), (of_users, of_items), items = lists, counts, len(order)
+    """`counts` are the users' and the items' at each stage. `places` is the inverse of `order`."""
+    (by_user, by_item), (of_users, of_items), items = lists, (x[stage] for x in counts), len(order)
     is_small = len(by_user.others) <= _MOST_PAIRS and items <= _MOST_ITEMS
     width, nobody = min(_MANY if is_small else _FEW, items), items - 1
     chosen = jnp.where(by_user.stages <= stage, places[by_user.others], nobody)
@@ -59,4 +61,4 @@ def find_neighbours(
         weights, found = highest(shared * damping[None], width)
         return Neighbours(found, weights * jnp.maximum(popularity[rows, None], 1) ** -_ITEM_DAMPING)
 
-    return map_blocks(of_block, jnp.arange(items), jnp.sum(popularity > 0), items)
+    return map_blocks(of_block, jnp.arange(items), rows_in_use(popularity), items)

@@ -59,7 +59,8 @@ def my_fm(data: RatingsDataset, seed: int) -> np.ndarray:
 
 
 def ours(data: RatingsDataset, seed: int, preset: str = "auto", graphs: bool = True) -> Any:
-    return wg.WGNNCompleter(preset, seed).fit(*data.train, *(data[2:] if graphs else ()))
+    model = wg.WGNNCompleter(preset, seed, rank_by="rating")  # The peers don't rank either.
+    return model.fit(*data.train, *(data[2:] if graphs else ()))
 
 
 def patched(name: str, value: Any, data: RatingsDataset, seed: int) -> Any:

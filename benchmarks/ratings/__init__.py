@@ -1,0 +1,1 @@
+"""Predicted ratings and recommendations, beside their peers."""
