@@ -81,9 +81,10 @@ def test_the_tests_have_the_packages_folders():
     assert folders == {path.parent.name for path in ROOT.glob("wgnn_jax/*/__init__.py")}
 
 
-PUBLIC = [getattr(wg, name) for name in wg.__all__ if name not in ("nn", "nodes", "tables")]
+PUBLIC = [getattr(wg, name) for name in wg.__all__ if not inspect.ismodule(getattr(wg, name))]
 PUBLIC += [getattr(wg.nodes, name) for name in wg.nodes.__all__]
 PUBLIC += [getattr(wg.nn, name) for name in wg.nn.__all__]
+PUBLIC += [getattr(wg.ratings, name) for name in wg.ratings.__all__]
 PUBLIC += [getattr(wg.tables, name) for name in wg.tables.__all__]
 
 

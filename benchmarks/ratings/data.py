@@ -24,7 +24,7 @@ def synthetic_clicks(pairs: int, users: int, items: int) -> tuple[np.ndarray, np
     Items form topics of 100, and topics form genres of 20. A user has three topics, and takes half
     of their items from those, three tenths from those topics' genres, and the rest from anywhere.
     """
-    rng, count = np.random.default_rng(0), int(1.08 * pairs)
+    rng, count = np.random.default_rng(0), int(1.29 * pairs)  # Some are drawn twice.
     activity = np.cumsum(rng.lognormal(size=users))
     who = np.searchsorted(activity, np.sort(rng.random(count)) * activity[-1]).astype(np.int32)
     appeal = np.append(0, np.cumsum(rng.permutation((10.0 + np.arange(items)) ** -0.8)))

@@ -64,7 +64,9 @@ def main() -> None:
         default=["movielens", "filmtrust", "douban", "flixster"],
         help="these, or files with a header whose first two columns, between tabs, hold the pairs",
     )
-    parser.add_argument("--methods", nargs="+", choices=["auto", "peers"], default=["auto", "peers"])
+    parser.add_argument(
+        "--methods", nargs="+", choices=["auto", "peers"], default=["auto", "peers"]
+    )
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--records", type=Path, default=RESULTS / "ranking.jsonl")
     options = parse(parser, datasets=["tiny"], seeds=1)

@@ -165,6 +165,29 @@ def test_complete_predicts_pairs_and_recommends(wgnn, tmp_path):
     assert (best["'=1+1"], len(best["057"]), "000" in best) == (["m0"], 2, False)
 
 
+def test_complete_takes_clicks_attributes_and_new_users(wgnn, tmp_path):
+    rng, genres = np.random.default_rng(0), ["Action|War", "Comedy", "Drama|Romance"]
+    clicks = [f"u{u},m{3 * j + u % 3}" for u in range(45) for j in rng.permutation(12)[:6]]
+    films = [f'"Film {j}, the",{genres[j % 3]},m{j},{(1990, "")[j % 2]}' for j in range(39)]
+    for name, lines in {
+        "clicks.csv": ["who,film", *clicks],
+        "films.csv": ["title,genres,code,year", *films[::-1]],
+        "new.csv": ["film,who", "m1,=new", "m4,=new", "gone,=new"],
+        "pairs.csv": ["who,film", "=new,m37", "=new,m36", "=new,m1"],
+    }.items():
+        (tmp_path / name).write_text("\n".join(lines))
+    figures = json.loads(wgnn("complete clicks.csv --items films.csv --save model --json")[1])
+    assert (figures["feedback"], figures["items_without_pairs"]) == ("clicks", 3)
+    assert figures["held_out_ndcg"] > 1.5 * figures["held_out_baseline_ndcg"]
+    assert "Unknown items" in wgnn("predict model new.csv --top 5 --output best.csv")[1]
+    best = pd.read_csv("best.csv")
+    assert (set(best["who"]), best["score"].is_monotonic_decreasing) == ({"'=new"}, True)
+    assert set(best["film"]) < {f"m{j}" for j in range(7, 39, 3)}
+    wgnn("predict model new.csv --pairs pairs.csv --output scores.csv")
+    alike, unlike, chosen = pd.read_csv("scores.csv")["score"]
+    assert alike > 2 * unlike > chosen == 0
+
+
 def test_impute_changes_only_the_holes(wgnn, tmp_path):
     rows = [
         f'{i:03};{1 + i % 2},50;"{("a;b", "None")[i % 2]}";2024-01-0{1 + i % 2}' for i in range(60)

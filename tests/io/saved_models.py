@@ -1,9 +1,11 @@
 """The models under saved/, in a folder for each released format: how each is made, and asked.
 
-Running this file writes those that the current format's folder lacks, each beside its answers.
+Running this file with some names writes those models in the current format, each beside its
+answers. A format's folder needs only the models whose trees it changed.
 """
 
 import json
+import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -43,6 +45,11 @@ def completer(preset, count=N, **settings):
     return wg.WGNNCompleter(preset, rank=2, layers=1, **settings).fit(*ratings, FRIENDS)
 
 
+def recommender():
+    users, items = NODE % 16, (NODE % 16 + NODE // 16) % 9
+    return wg.WGNNCompleter().fit(users, items, None, FRIENDS, item_attributes=TABLE[:10])
+
+
 def imputer(preset, table=TABLE, **settings):
     return wg.GINNImputer(preset, hidden=4, max_steps=40, **settings).fit(table)
 
@@ -59,6 +66,7 @@ FITS = {
     "completer-auto": (partial(completer, "auto"), None),
     "completer-paper": (partial(completer, "paper", max_steps=20), None),
     "completer-auto-none-held-out": (partial(completer, "auto", count=6), None),
+    "completer-clicks": (recommender, None),
     "imputer-auto": (partial(imputer, "auto"), TABLE),
     "imputer-paper": (partial(imputer, "paper"), TABLE),
     "imputer-auto-no-graph": (partial(imputer, "auto", DATED, graph=False), DATED),
@@ -78,7 +86,6 @@ _COMMANDS = {
 }
 COMMAND_MODELS = [f"{command}-{preset}" for command in _COMMANDS for preset in ("auto", "paper")]
 NAMES = [*FITS, *COMMAND_MODELS]
-FIRST_FORMATS = {"regressor-auto": 2}  # of the models that the first format did not have
 
 
 def write_inputs(folder):
@@ -157,6 +164,7 @@ def _answers_in_python(model, x):
             "recommended": model.recommend([0, 15, -1], 3),
             "errors": model.held_out_ and [model.held_out_.rmse, model.held_out_.baseline_rmse],
             "scale": model.scale_,
+            "ranking": model.ranking_,
             "repeats": model.repeats_,
             "curve": model.curve_[:4],
         }
@@ -166,7 +174,7 @@ def _answers_in_python(model, x):
 
 if __name__ == "__main__":
     (folder := SAVED / str(FORMAT_VERSION)).mkdir(exist_ok=True)
-    for name in NAMES:
+    for name in sys.argv[1:]:
         if not (path := folder / f"{name}.wgnn").exists():
             make(name, path)
         if not path.with_suffix(".json").exists():

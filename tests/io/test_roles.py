@@ -133,7 +133,7 @@ def test_ratings_are_found_by_name_and_contents(ratings, table):
     [
         (RATINGS.pivot_table("rating", "user", "item", "max").to_csv(), "matrix"),
         (RATINGS.pivot_table("rating", "user", "item", "max", 0).to_csv(header=False), "matrix"),
-        (RATINGS[["user", "item"]].assign(t=TIMES), "holds times.*--rating"),
+        (as_csv(RATINGS) + "1,100,9999\n", "line 152: 9999 .* scale of the ratings, 1 to 5"),
         (named(RATINGS, "user,item,food").assign(service=RATINGS.rating % 3), "--rating"),
         (RATINGS.iloc[:, ::-1].to_csv(index=False, header=False), "--user, --item and --rating"),
         (as_csv(RATINGS) + "1,100,-99\n2,100,-99\n", "--missing -99"),
@@ -150,3 +150,19 @@ def test_pairs_in_the_other_order_show_by_their_ids(tmp_path):
     known = [pd.Index(["ann", "bo"], object, name="user"), pd.Index(["m1"], object, name="item")]
     _, pairs = read_pairs_file(saved(tmp_path / "p.csv", "m1,ann\nm1,bo\n"), known)
     assert [ids.tolist() for ids in pairs.ids] == [["ann", "bo"], ["m1"]]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        RATINGS[["user", "item"]],
+        RATINGS[["user", "item"]].assign(t=TIMES),
+        RATINGS[["item", "user"]].assign(event="view", session_id=RATINGS.rating),
+    ],
+)
+def test_a_list_with_no_ratings_is_one_of_clicks(table, tmp_path):
+    table.to_csv(path := tmp_path / "clicks.csv", index=False)
+    _, ((users, _), ids), values = read_ratings_file(path, RatingColumns(), Reading())
+    assert (ids[0][users].astype(int).tolist(), values) == (RATINGS.user.tolist(), None)
+    with pytest.raises(ValueError, match="Name one with --rating"):
+        read_ratings_file(path, RatingColumns(), Reading(), "counts")

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from saved_models import FIRST_FORMATS, FITS, NAMES, RATINGS, SAVED, TABLE, answers, imputer, make
+from saved_models import FITS, NAMES, RATINGS, SAVED, TABLE, answers, imputer, make
 
 import wgnn_jax as wg
 from wgnn_jax.io.models import FORMAT_VERSION, CommandNotes, read_model
 
-FORMATS = range(1, FORMAT_VERSION + 1)
-CURRENT = SAVED / str(FORMAT_VERSION)
+FILES = sorted(SAVED.glob("*/*.wgnn"))
+LATEST = {path.stem: path for path in FILES}
 
 
 def assert_same_answers(found, wanted, tolerance):
@@ -26,11 +26,14 @@ def assert_same_answers(found, wanted, tolerance):
             assert found[key] == values
 
 
-@pytest.mark.parametrize(
-    ("name", "version"), [(n, v) for n in NAMES for v in FORMATS if v >= FIRST_FORMATS.get(n, 1)]
-)
-def test_a_model_of_any_format_answers_as_it_did_and_can_be_saved_again(name, version, tmp_path):
-    path = SAVED / str(version) / f"{name}.wgnn"
+def test_every_model_and_every_format_has_a_file():
+    assert set(LATEST) == set(NAMES)
+    assert {int(path.parent.name) for path in FILES} == set(range(1, FORMAT_VERSION + 1))
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.stem}-{path.parent.name}")
+def test_a_model_of_any_format_answers_as_it_did_and_can_be_saved_again(path, tmp_path):
+    name, version = path.stem, int(path.parent.name)
     found = answers(name, path)
     wanted = json.loads(path.with_suffix(".json").read_text())
     if version == 1:  # Its release drew each hole apart from the others, which no later one does.
@@ -60,7 +63,7 @@ def test_a_file_names_no_class():
     sources = "".join(p.read_text("utf-8") for p in Path(wg.__file__).parent.rglob("*.py"))
     classes = set(re.findall(r"^class (\w+)", sources, re.MULTILINE))
     for name in NAMES:
-        text = safetensors.numpy.load_file(CURRENT / f"{name}.wgnn")["json"].tobytes().decode()
+        text = safetensors.numpy.load_file(LATEST[name])["json"].tobytes().decode()
         assert classes & set(re.findall(r"\w+", text)) == set()
 
 
@@ -83,7 +86,7 @@ def test_a_commands_notes_stay_with_their_fit_and_off_the_estimator(tmp_path):
 
 
 def test_damage_to_any_byte_is_found(tmp_path, rng):
-    content = (CURRENT / "completer-auto.wgnn").read_bytes()
+    content = (SAVED / "2" / "completer-auto.wgnn").read_bytes()
     for start in rng.integers(len(content), size=300):
         flipped, zeroed = bytearray(content), bytearray(content)
         flipped[start] ^= 1 << rng.integers(8)

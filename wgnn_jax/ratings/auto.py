@@ -22,7 +22,6 @@ from wgnn_jax.ratings import chain, gibbs
 from wgnn_jax.ratings.choices import Choices, fit_tastes, order_items
 from wgnn_jax.ratings.chunks import Chunks
 from wgnn_jax.ratings.ease import fit_ease
-from wgnn_jax.ratings.neighbours import find_neighbours
 from wgnn_jax.ratings.evaluation import Held, Judgement, held_count, hold_out_evenly
 from wgnn_jax.ratings.factorisation import Factorisation, Rows
 from wgnn_jax.ratings.features import prior_of
@@ -30,6 +29,7 @@ from wgnn_jax.ratings.feedback import KINDS
 from wgnn_jax.ratings.layout import Layout, Problem
 from wgnn_jax.ratings.lists import FIRST, LAST
 from wgnn_jax.ratings.model import Fitted, Params, as_pairs, as_ratings
+from wgnn_jax.ratings.neighbours import find_neighbours
 from wgnn_jax.ratings.ranking import RANKINGS, check_has_ratings
 from wgnn_jax.ratings.shortlist import shortlists, usual_length
 from wgnn_jax.ratings.sides import embed_attributes

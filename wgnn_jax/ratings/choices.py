@@ -24,7 +24,7 @@ class Choices(NamedTuple):
     order: AnyArray  # [items]: the item at each place; those that can't be recommended come last
     places: AnyArray  # [items]: the inverse of `order`
     popularity: AnyArray  # [items]: each one's count of users, or -1 if it can't be recommended
-    factors: AnyArray  # [items, rank]: the right singular vectors of who chose what
+    factors: AnyArray  # [items, rank]: singular vectors of who chose what, without the damping
     strengths: AnyArray  # [rank]: their singular values, as shares of the first
     content: AnyArray | None  # [items, k]: the embedded attributes, as rows of unit length
     expected: AnyArray | None  # [users, rank]: tastes, as the users' graph and attributes suggest
@@ -57,8 +57,15 @@ def fit_tastes(
     single = v * jnp.maximum(of_items[:, None], 1) ** (DAMPING - 1)
     if (placed := _inferred(single, of_items > 0, walks[1], contents[1])) is not None:
         v = jnp.where(of_items[:, None] > 0, v, placed)
+    v *= jnp.maximum(of_items[:, None], 1) ** DAMPING
     content = None if contents[1] is None else unit_rows(contents[1])[order]
-    return jnp.where(candidates, of_items, -1)[order], v[order], s / nonzero(s[0]), content, expected
+    return (
+        jnp.where(candidates, of_items, -1)[order],
+        v[order],
+        s / nonzero(s[0]),
+        content,
+        expected,
+    )
 
 
 def _inferred(

@@ -16,7 +16,7 @@ _SIZES = 512, 1024, 2048, 3072
 # The items covered are limited in two ways, so that the time follows the pairs: each needs this
 # many pairs in the whole table, and users × items² stays within an allowance and so much a pair.
 _PAIRS_AN_ITEM = 72
-_ALLOWANCE, _PRODUCTS_A_PAIR = 2**35, 2**14
+_ALLOWANCE, _PRODUCTS_A_PAIR = 2**35, 2**12
 # An item's penalty is this plus its own weighted count, which acts as dropout does (Steck 2020).
 _PENALTY = 50.0
 _USERS_AT_ONCE = 1024

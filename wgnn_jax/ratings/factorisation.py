@@ -46,6 +46,11 @@ class Factorisation(NamedTuple):
     users: Rows
     items: Rows
 
+    @property
+    def has_ratings(self) -> bool:
+        """False for clicks, whose rows are `Rows.flat`."""
+        return self.items.factors.shape[1] > 1
+
     def predict(self, users: AnyArray, items: AnyArray) -> AnyArray:
         """The rating of each pair."""
         xp = namespace(self, users, items)

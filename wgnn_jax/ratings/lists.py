@@ -18,7 +18,7 @@ Total = TypeVar("Total")
 # Pairs come in units of this many, so that sizes double up to about half a million pairs.
 _PAIRS_UNIT = 96
 # Pairs visited at a time: few enough to waste little on a short list, or to fill an accelerator.
-_CPU_TILE, _ACCELERATOR_TILE = 128, 2**13
+_CPU_TILE, _CPU_TILE_A_ROW, _ACCELERATOR_TILE = 128, 16, 2**13
 # The stages of a fit from which a pair counts. Padding never does.
 FIRST, LAST, NEVER = 0, 1, 2
 
@@ -79,7 +79,8 @@ def fold_pairs(
     lists: Lists, rows: Array, stage: Array | int, add: Callable[[Total, Tile], Total], total: Total
 ) -> Total:
     """`total`, after `add` has seen every pair of these `rows`. The time follows their number."""
-    size, starts = _CPU_TILE if on_cpu() else _ACCELERATOR_TILE, jnp.asarray(lists.starts)
+    size = min(_CPU_TILE, _CPU_TILE_A_ROW * len(rows)) if on_cpu() else _ACCELERATOR_TILE
+    starts = jnp.asarray(lists.starts)
     ends = jnp.cumsum(starts[rows + 1] - starts[rows], dtype=jnp.int32)
 
     def step(index: Array, total: Total) -> Total:

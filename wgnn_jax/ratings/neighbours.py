@@ -38,10 +38,12 @@ def find_neighbours(
     """`counts` are the users' and the items' at each stage. `places` is the inverse of `order`."""
     (by_user, by_item), (of_users, of_items), items = lists, (x[stage] for x in counts), len(order)
     is_small = len(by_user.others) <= _MOST_PAIRS and items <= _MOST_ITEMS
-    width, nobody = min(_MANY if is_small else _FEW, items), items - 1
-    chosen = jnp.where(by_user.stages <= stage, places[by_user.others], nobody)
-    of_users, popularity = jnp.maximum(of_users, 1), of_items[order]
-    damping = jnp.where(popularity > 0, jnp.maximum(popularity, 1) ** -_NEIGHBOUR_DAMPING, 0)
+    width = min(_MANY if is_small else _FEW, items)
+    chosen = places[by_user.others]
+    popularity = of_items[order]
+    rarity = jnp.maximum(of_items, 1) ** -_NEIGHBOUR_DAMPING
+    damping = jnp.where(by_user.stages <= stage, rarity[by_user.others], 0)
+    of_users = jnp.maximum(of_users, 1) ** -_USER_DAMPING
 
     def add(shared: Array, tile: Tile) -> Array:
         users = by_item.others[tile.pairs]
@@ -49,16 +51,16 @@ def find_neighbours(
         stride = jnp.maximum((stops - starts) / width, 1).astype(shared.dtype)
         steps = jnp.arange(width)[None] + (tile.pairs[:, None] % _PHASES) / _PHASES
         pairs = starts + (steps * stride).astype(jnp.int32)
-        weights = stride * (tile.counted * of_users[users] ** -_USER_DAMPING)[:, None]
-        others = jnp.where(pairs < stops, chosen[jnp.minimum(pairs, stops - 1)], nobody)
-        cells = tile.owners[:, None] * items + others
-        return shared.at[cells].add(jnp.broadcast_to(weights, cells.shape), **INSIDE)
+        weights = (pairs < stops) * stride * (tile.counted * of_users[users])[:, None]
+        pairs = jnp.maximum(jnp.minimum(pairs, stops - 1), 0)
+        cells = tile.owners[:, None] * items + chosen.at[pairs].get(**INSIDE)
+        return shared.at[cells].add(weights * damping.at[pairs].get(**INSIDE), **INSIDE)
 
     def of_block(rows: Array) -> Neighbours:
         empty = jnp.zeros(len(rows) * items, damping.dtype)
         shared = fold_pairs(by_item, order[rows], stage, add, empty)
         shared = shared.at[jnp.arange(len(rows)) * items + rows].set(0).reshape(-1, items)
-        weights, found = highest(shared * damping[None], width)
+        weights, found = highest(shared, width)
         return Neighbours(found, weights * jnp.maximum(popularity[rows, None], 1) ** -_ITEM_DAMPING)
 
     return map_blocks(of_block, jnp.arange(items), rows_in_use(popularity), items)

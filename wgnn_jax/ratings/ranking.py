@@ -1,6 +1,8 @@
 """Each user's best items among those that they have not chosen yet."""
 
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,7 @@ from jax.typing import ArrayLike
 
 from wgnn_jax.arrays import AnyArray, check_choice, check_count, matmul, namespace
 from wgnn_jax.graph.compiling import quick_jit
-from wgnn_jax.ratings.blocks import highest, map_blocks
+from wgnn_jax.ratings.blocks import map_blocks
 from wgnn_jax.ratings.factorisation import Factorisation
 from wgnn_jax.ratings.lists import LAST, Lists, Tile, find_rows, fold_pairs
 from wgnn_jax.ratings.model import Params, as_positions
@@ -19,6 +21,8 @@ from wgnn_jax.ratings.weighing import USERS_AT_ONCE
 
 RANKINGS = ("choice", "rating")
 _LISTED_AT_ONCE = 2**18  # Users times the length of their lists, which bounds the signals' memory.
+_THREADS = min(8, os.cpu_count() or 1)
+_WIDEST_BLOCK = 2**13
 _ASKED_AT_ONCE = 32  # of one user's items
 
 
@@ -110,7 +114,7 @@ def _ranks_by_choice(params: Params, rank_by: str | None) -> bool:
             'This model ranks by rating alone. To rank by choice, fit the "auto" preset again.'
         )
     if rank_by == "rating" and params.choices is not None:
-        check_has_ratings(params.factorisation.items.factors.shape[1] > 1)
+        check_has_ratings(params.factorisation.has_ratings)
     return params.choices is not None and rank_by != "rating"
 
 
@@ -138,7 +142,10 @@ def _in_parts(
     if xp is jnp:
         found = lax.map(lambda part: function(*part), (*stacked, used))
     else:
-        results = [function(*part) for part in zip(*stacked, used, strict=True)]
+        # Much of a part's work takes one core, so parts run side by side once the first is compiled.
+        first, *later = zip(*stacked, used, strict=True)
+        with ThreadPoolExecutor(_THREADS) as pool:
+            results = [function(*first), *pool.map(lambda part: function(*part), later)]
         found = tuple(map(np.stack, zip(*results, strict=True)))
     return tuple(x.reshape(parts * size, -1)[:count] for x in found)
 
@@ -156,7 +163,8 @@ def _by_rating(
     def of_block(rows: Array) -> tuple[Array, Array]:
         scores = matmul(ratings.users.factors[rows], ratings.items.factors.T)
         scores = jnp.where(candidates[None], scores, -jnp.inf)
-        values, items = highest(fold_pairs(history, rows, LAST, exclude, scores), top)
+        values, items = lax.top_k(fold_pairs(history, rows, LAST, exclude, scores), top)
         return jnp.where(values > -jnp.inf, items, -1), values
 
-    return map_blocks(of_block, users, used, len(candidates))
+    # A product for fewer users would spend its time reading the items' factors.
+    return map_blocks(of_block, users, used, min(len(candidates), _WIDEST_BLOCK))
