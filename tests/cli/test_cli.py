@@ -97,7 +97,7 @@ def test_demo_beats_its_baseline(wgnn):
         (f"classify {FILES} --label team --output a.csv --save a.csv", "inputs or outputs"),
         (f"classify {FILES} --label team --report a.pdf", "must end in .html"),
         ("complete nodes.csv --rating size", "line 2: 's' in column 'size' is not a finite number"),
-        ("complete edges.csv", "needs 3 columns"),
+        ("complete edges.csv --feedback ratings", "Name one with --rating"),
         ("impute nodes.csv --output nodes.csv", "one of the inputs"),
         ("impute nodes.csv --edges edges.csv --save m", "has no model"),
         ("predict nodes.csv --output out.csv", "not a saved wgnn-jax model"),

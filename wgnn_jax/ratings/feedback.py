@@ -21,9 +21,9 @@ def kind_of(values: np.ndarray) -> str:
     if values.min() < 0 or len(values) < _FEWEST_FOR_A_SHAPE:
         return "ratings"
     low, median, high = np.quantile(values, [0.05, 0.5, 0.95], method="nearest")
-    if high - median < _SKEW * (median - low):
+    if high - median < _SKEW * (median - low) or values.min() < median == high:
         return "ratings"
-    steps = np.unique(values)
+    steps = np.unique(values[values <= usual_range(values)[1]])
     # Purchases may not go far, but nearly all are single.
     are_mostly_single = median == steps[0] == 1 and len(steps) > 2 and not (steps % 1).any()
     return "counts" if len(steps) > _STEPS or are_mostly_single else "ratings"
