@@ -6,17 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_factor, cho_solve
-from jax.scipy.sparse.linalg import cg
 
 from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.graph.sparse import SparseMatrix, multiply
 from wgnn_jax.nodes.features import Features
 from wgnn_jax.nodes.targets import Targets
 
-# Each penalty gives a base model, so the stack chooses between them. These are for rows of unit
-# length; and, for a node's own attributes, in units of a row's mean squared length.
+# For rows of unit length. Each penalty gives a base model, so the stack chooses between them.
 _PENALTIES = (1.0, 10.0)
-_OWN_PENALTIES = (0.5, 5.0)
 
 
 class Linear(NamedTuple):
@@ -25,10 +22,6 @@ class Linear(NamedTuple):
 
     def __call__(self, x: Array | SparseMatrix) -> Array:
         return multiply(x, self.weights) + self.bias[None]
-
-    def scores(self, x: Array | SparseMatrix, outputs: int) -> Array:
-        """`[penalties, nodes, outputs]`."""
-        return self(x).reshape(x.shape[0], -1, outputs).swapaxes(0, 1)
 
 
 def fit(x: Array, targets: Targets, penalties: tuple[float, ...]) -> Linear:
@@ -55,23 +48,3 @@ def scores(on_depths: Linear, on_pattern: Linear, features: Features) -> Array:
     by_depth = jax.vmap(Linear.__call__)(on_depths, features.depths)
     by_penalty = jnp.split(by_depth, len(_PENALTIES), axis=2)
     return jnp.concatenate([*by_penalty, on_pattern(features.pattern)[None]])
-
-
-def fit_on_attributes(features: Features, rows: Array, kept: Targets, targets: Targets) -> Linear:
-    """On every one of a node's own attributes, for what the factors leave out.
-
-    `kept` are the `targets` at the `rows`.
-    """
-    own = features.own
-    base, copies = targets.mean(), len(_OWN_PENALTIES)
-    entries = own.values if isinstance(own, SparseMatrix) else own
-    penalties = jnp.asarray(_OWN_PENALTIES, base.dtype).repeat(len(base))[None]
-    penalties = penalties * jnp.sum(entries**2) / features.nodes + 1e-6
-    if not isinstance(own, SparseMatrix):
-        own, targets = own[rows], kept
-
-    def normal(weights: Array) -> Array:
-        return multiply(own.T, targets.shown * multiply(own, weights)) + penalties * weights
-
-    moments = jnp.tile(multiply(own.T, targets.values - targets.shown * base[None]), copies)
-    return Linear(cg(normal, moments, tol=1e-2, maxiter=20)[0], jnp.tile(base, copies))

@@ -286,7 +286,7 @@ class WGNNCompleter(BaseEstimator):
 
         Returns:
             `[pairs]` scores from 0 to 1: the chance that this is the user's next liked item, if
-            that is one of their hundred or so likeliest. An item that they already have gets 0.
+            that is on their shortlist. An item that they already have gets 0.
 
         Raises:
             ValueError: If the model ranks by rating alone, or as for `predict`.

@@ -82,10 +82,11 @@ def fold_pairs(
     size = min(_CPU_TILE, _CPU_TILE_A_ROW * len(rows)) if on_cpu() else _ACCELERATOR_TILE
     starts = jnp.asarray(lists.starts)
     ends = jnp.cumsum(starts[rows + 1] - starts[rows], dtype=jnp.int32)
+    search = "compare_all" if len(rows) <= _CPU_TILE else "scan"
 
     def step(index: Array, total: Total) -> Total:
         slots = index * size + jnp.arange(size, dtype=jnp.int32)
-        owners = jnp.sum(slots[:, None] >= ends[None, :-1], axis=1, dtype=jnp.int32)
+        owners = jnp.minimum(jnp.searchsorted(ends, slots, "right", method=search), len(rows) - 1)
         pairs = jnp.minimum((starts[rows + 1] - ends)[owners] + slots, len(lists.stages) - 1)
         counted = (slots < ends[-1]) & (jnp.asarray(lists.stages)[pairs] <= stage)
         return add(total, Tile(owners, pairs, counted))

@@ -15,7 +15,7 @@ from wgnn_jax.ratings.lists import Lists, Tile, fold_pairs
 
 # Both the neighbours kept, and the items of a long list that each of its pairs is compared with.
 # The time is this times the pairs, and the memory this times the items; so large inputs get fewer.
-_MANY, _FEW, _MOST_PAIRS, _MOST_ITEMS = 256, 48, 2**20, 2**16
+_MANY, _FEW, _MOST_PAIRS, _MOST_ITEMS = 256, 32, 2**20, 2**16
 # A shared user counts for less by these powers of the counts: the user's, the item's, and its
 # neighbour's. They lie between those of cosine similarity and of a random walk.
 _USER_DAMPING, _ITEM_DAMPING, _NEIGHBOUR_DAMPING = 0.75, 0.5, 0.35

@@ -24,7 +24,7 @@ from wgnn_jax.ratings.spectrum import DAMPING, RANK
 _FILTERED = 6144
 _SCORES_A_USER = 2048  # Blocks are sized for this many, so that matrix products have enough rows.
 # A longer shortlist gains little, and for a large catalogue it would take most of the time.
-_LONG, _SHORT, _MOST_ITEMS_FOR_LONG = 96, 48, 2**16
+_LONG, _SHORT, _MOST_ITEMS_FOR_LONG = 96, 32, 2**16
 # The most popular items that a user lacks are looked for among this many.
 _POPULAR = 768
 # The spectral filter's bands, each of which gets a weight of its own.
