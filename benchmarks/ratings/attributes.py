@@ -55,7 +55,7 @@ def new_items(pairs: int, seed: int) -> dict[str, float]:
 
 
 def new_users(rated: tuple[np.ndarray, ...], seed: int) -> dict[str, float]:
-    """A tenth of the users come after the fit, each with a few ratings. Their others are the test."""
+    """A tenth of the users come after the fit, with a few ratings. Their others are the test."""
     rated = part(rated, np.random.default_rng(seed).permutation(len(rated[0])))
     is_new, is_early = rated[0] % 10 == 0, pd.Series(rated[0]).groupby(rated[0]).cumcount() < _FEW
     known, (*test, truth) = part(rated, ~is_new | is_early), part(rated, is_new & ~is_early)

@@ -269,7 +269,7 @@ def _write(
     if pairs is None:
         users = np.arange(len(ids[0])) if users is None else users
         top, rank_by = min(run.flags.top, len(ids[1])), run.flags.rank_by
-        best, scores = recommend(model.params_, users, top, rank_by=rank_by)
+        best, scores = map(np.asarray, recommend(model.params_, users, top, rank_by=rank_by))
         pairs = Pairs([users[np.nonzero(best >= 0)[0]], best[best >= 0]], ids)
         scores = scores[best >= 0]
     table, positions = {}, []

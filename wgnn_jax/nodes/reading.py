@@ -14,12 +14,12 @@ from wgnn_jax.columns.frames import to_pandas
 from wgnn_jax.columns.graph_rows import join_graph
 from wgnn_jax.columns.kinds import MAX_CATEGORIES
 from wgnn_jax.columns.rows import Rows, align_columns
+from wgnn_jax.columns.tokens import Tokens, holds_tokens, is_token_lists
 from wgnn_jax.graph.construct import GraphLike, count_nodes
 from wgnn_jax.graph.segments import Graph, ShardedGraph
 from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.memory import check_memory
 from wgnn_jax.nodes.attributes import Attributes, Schema, with_entries
-from wgnn_jax.nodes.tokens import Tokens, holds_tokens, is_token_lists
 
 # Squared singular values must fit in float32.
 MAX_MAGNITUDE = 1e15

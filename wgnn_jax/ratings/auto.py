@@ -21,7 +21,7 @@ from wgnn_jax.learning.settings import override
 from wgnn_jax.ratings import chain, gibbs
 from wgnn_jax.ratings.choices import Choices, fit_tastes, order_items
 from wgnn_jax.ratings.chunks import Chunks
-from wgnn_jax.ratings.ease import fit_ease
+from wgnn_jax.ratings.ease import covered_items, fit_ease
 from wgnn_jax.ratings.evaluation import Held, Judgement, held_count, hold_out_evenly
 from wgnn_jax.ratings.factorisation import Factorisation, Rows
 from wgnn_jax.ratings.features import prior_of
@@ -131,7 +131,7 @@ def fit_problem(
     )
     refits = held_count(len(z)) >= _WORTH_REFITTING * len(z)
     ordering = order_items(layout.counts[1], layout.candidates)
-    layout, on_device, ordering = jax.device_put((layout, held, ordering))
+    layout, on_device, (order, places) = jax.device_put((layout, held, ordering))
     walks, first, last = tuple(side.walk for side in layout.given), np.int32(FIRST), np.int32(LAST)
 
     def steps(real: bool) -> Fitted:
@@ -147,7 +147,8 @@ def fit_problem(
 
         # 3 and 4. Build the prior from those and the graphs, and sample the ratings' factors.
         flat = Factorisation(*(Rows.flat(rows, z.dtype) for rows in layout.shape))
-        ratings, without_held, curve = flat, flat, np.zeros((0, 2))
+        ratings, without_held = flat, flat
+        curve: AnyArray = np.zeros((0, 2))
         if chunks:
             hops, factors = settings.layers * settings.hops, (spectrum.u, spectrum.v)
             users, items = (
@@ -166,8 +167,9 @@ def fit_problem(
         if settings.rank_by == "choice":
             report("Ranking", 0, 2)
             earlier = factorise_pattern(pattern, layout.counts, first, key) if refits else spectrum
-            ease = fit_ease(layout.lists[0], layout.counts[0], ordering[1])
-            fit_choices = partial(_fit_choices, layout, *ordering, ease, contents)
+            size = covered_items(layout.shape[0], problem.shape[1], len(layout.lists[0].others))
+            ease = fit_ease(layout.lists[0], layout.counts[0], places, size)
+            fit_choices = partial(_fit_choices, layout, order, places, ease, contents)
             choices = fit_choices(earlier, first)
             weights, judgement = _weigh(choices, without_held, layout, on_device, judged)
             report("Ranking", 1, 2, weights)

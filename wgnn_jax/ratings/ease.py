@@ -10,12 +10,12 @@ from jax.scipy.linalg import solve_triangular
 from wgnn_jax.arrays import matmul, nonzero
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.ratings.blocks import rows_in_use
-from wgnn_jax.ratings.lists import FIRST, Lists, Tile, fold_pairs
+from wgnn_jax.ratings.lists import FIRST, Lists, Tile, fold_pairs, padded_rows
 
 _SIZES = 512, 1024, 2048, 3072
 # The items covered are limited in two ways, so that the time follows the pairs: each needs this
 # many pairs in the whole table, and users × items² stays within an allowance and so much a pair.
-_PAIRS_AN_ITEM = 72
+_PAIRS_AN_ITEM = 48
 _ALLOWANCE, _PRODUCTS_A_PAIR = 2**35, 2**12
 # An item's penalty is this plus its own weighted count, which acts as dropout does (Steck 2020).
 _PENALTY = 50.0
@@ -23,24 +23,24 @@ _USERS_AT_ONCE = 1024
 
 
 def covered_items(users: int, items: int, pairs: int) -> int:
-    """How many of the commonest items get a dense model."""
+    """How many of the commonest items get a dense model. `users` and `pairs` include padding."""
     fits = [
         size
         for size in _SIZES
         if size * _PAIRS_AN_ITEM <= pairs
         and users * size**2 <= _ALLOWANCE + _PRODUCTS_A_PAIR * pairs
     ]
-    return min(items, max(fits, default=_SIZES[0]))
+    enough = next((size for size in _SIZES if size >= items), _SIZES[-1])
+    return min(padded_rows(items), enough, max(fits, default=_SIZES[0]))
 
 
-@quick_jit()
-def fit_ease(history: Lists, counts: Array, places: Array) -> Array:
-    """`[covered, covered]` weights, without the held-out pairs. They are too few to fit it twice.
+@quick_jit("size")
+def fit_ease(history: Lists, counts: Array, places: Array, size: int) -> Array:
+    """`[size, size]` weights, without the held-out pairs. They are too few to fit it twice.
 
     `counts` are the users' at each stage, and `places` the items' in the order of popularity.
     """
     counts = counts[FIRST]
-    size = covered_items(history.rows, len(places), len(history.others))
     block = min(_USERS_AT_ONCE, history.rows & -history.rows)
     # A user with a long list says less about each two of its items. The mean pair weighs 1.
     weights = jnp.maximum(counts, 1) ** -0.5

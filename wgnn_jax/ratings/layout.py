@@ -53,7 +53,7 @@ class Layout(NamedTuple):
         xp, (rows, columns) = namespace(problem[:3], held), map(padded_rows, problem.shape)
         users, items, z = map(xp.asarray, (problem.users, problem.items, z))
         if xp is np:
-            stages = np.full(len(z), FIRST, np.int8)
+            stages: AnyArray = np.full(len(z), FIRST, np.int8)
             stages[held.places[held.real]] = LAST
         else:
             marks = jnp.where(held.real, LAST, FIRST).astype(np.int8)

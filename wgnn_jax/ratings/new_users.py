@@ -86,7 +86,7 @@ def add_users(
 def _merged(history: Lists, rows: int, users: AnyArray, items: AnyArray, z: AnyArray) -> Lists:
     xp = namespace(history, users, items, z)
     # Padding can be dropped only where it can be counted. Otherwise it is sorted to the end.
-    kept = np.arange(len(history.others) if xp is jnp else history.starts[-1])
+    kept = np.arange(len(history.others) if xp is jnp else int(history.starts[-1]))
     owners = xp.searchsorted(history.starts, kept, "right") - 1
     old = xp.where(owners < history.rows, owners, rows), *(x[: len(kept)] for x in history[1:])
     new = users, items, z, np.full(len(z), FIRST)
@@ -118,13 +118,13 @@ def _moved(
     left = matmul(jnp.diagonal(covariance, axis1=1, axis2=2), powers)
     places = jnp.where(movers < len(counts) - 1, movers, len(counts))
     return users._replace(
-        factors=users.factors.at[places].add(steps, mode="drop"),
-        uncertainty=users.uncertainty.at[places].set(left, mode="drop"),
+        factors=jnp.asarray(users.factors).at[places].add(steps, mode="drop"),
+        uncertainty=jnp.asarray(users.uncertainty).at[places].set(left, mode="drop"),
     )
 
 
 def _directions(
-    users: Array, shares: Array, items: Array, candidates: Array
+    users: AnyArray, shares: Array, items: AnyArray, candidates: Array
 ) -> tuple[Array, Array]:
     """The ways in which users differ that change ratings most, each one standard deviation long;
     and the variance that each adds to a rating.

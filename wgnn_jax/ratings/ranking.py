@@ -142,7 +142,7 @@ def _in_parts(
     if xp is jnp:
         found = lax.map(lambda part: function(*part), (*stacked, used))
     else:
-        # Much of a part's work takes one core, so parts run side by side once the first is compiled.
+        # Much of a part's work takes one core, so once it is compiled the parts run side by side.
         first, *later = zip(*stacked, used, strict=True)
         with ThreadPoolExecutor(_THREADS) as pool:
             results = [function(*first), *pool.map(lambda part: function(*part), later)]

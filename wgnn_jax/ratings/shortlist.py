@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from wgnn_jax.arrays import INSIDE, matmul
+from wgnn_jax.arrays import INSIDE, AnyArray, matmul
 from wgnn_jax.embedding.depths import unit_rows
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.ratings.blocks import highest, map_blocks, pick
@@ -153,7 +153,7 @@ def _near(
 
     def add(near: Array, tile: Tile) -> Array:
         places, first = choices.places[history.others[tile.pairs]], tile.owners * items
-        others, weights = (x.at[places].get(**INSIDE) for x in choices.neighbours)
+        others, weights = (jnp.asarray(x).at[places].get(**INSIDE) for x in choices.neighbours)
         near = near.at[first[:, None] + others].add(weights * tile.counted[:, None], **INSIDE)
         own = jnp.where(tile.counted, -jnp.inf, 0).astype(near.dtype)
         return near.at[first + places].add(own, **INSIDE)
@@ -209,7 +209,7 @@ def _signals(
         squares = jnp.sum(usual * x * x, axis=1) / jnp.maximum(usual.sum(axis=1), 1)
         return jnp.sqrt(squares)[:, None] + _NEGLIGIBLE
 
-    def along(table: Array, rows: Array) -> Array:
+    def along(table: AnyArray, rows: AnyArray) -> Array:
         return jnp.sum(table * rows[:, None], axis=2)
 
     near, nothing, factors = near / size(near), jnp.zeros_like(near), choices.factors[places]
