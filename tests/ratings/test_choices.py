@@ -63,6 +63,13 @@ def test_pairs_are_scored_as_recommendations_are(clicks, model, rng):
     assert not model.predict_choice(*clicks.nonzero()).any()
 
 
+def test_a_fit_can_be_mapped_over_keys(clicks):
+    def best(key):
+        return wg.ratings.recommend(wg.ratings.fit(key, *clicks.nonzero()), [0], 4)[0]
+
+    assert jax.eval_shape(jax.vmap(best), jax.random.split(jax.random.key(0))).shape == (2, 1, 4)
+
+
 def test_clicks_are_not_ranked_by_rating(model):
     with pytest.raises(ValueError, match="no ratings to rank by"):
         model.recommend([0], rank_by="rating")

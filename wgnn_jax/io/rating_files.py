@@ -85,9 +85,11 @@ def _read_ratings(
     if not (rated := ~np.isnan(ratings)).any():
         raise ValueError(f"Column {name!r} of {table.name} holds no rating.")
     # Counts have no scale to be off, but they can't be negative.
-    if (feedback or kind_of(ratings[rated])) == "counts":
+    found = "ratings" if scale else kind_of(ratings[rated])
+    judged = rated & ~np.isin(ratings, as_floats(table.reading.not_missing))
+    if (feedback or found) == "counts":
         _refuse_rows(table, name, ratings < 0, "is negative, so it is not a count")
-    elif (judged := rated & ~np.isin(ratings, as_floats(table.reading.not_missing))).any():
+    elif found != "counts" and judged.any():
         refuse_stand_in(table, name, ratings)
         low, high = scale or usual_range(ratings[judged])
         reason = (

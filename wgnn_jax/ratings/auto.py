@@ -8,7 +8,6 @@ import dataclasses
 from collections.abc import Mapping
 from functools import partial
 
-import jax
 import jraph
 import numpy as np
 from jax import Array
@@ -27,7 +26,7 @@ from wgnn_jax.ratings.factorisation import Factorisation, Rows
 from wgnn_jax.ratings.features import prior_of
 from wgnn_jax.ratings.feedback import KINDS
 from wgnn_jax.ratings.layout import Layout, Problem
-from wgnn_jax.ratings.lists import FIRST, LAST
+from wgnn_jax.ratings.lists import FIRST, LAST, to_device
 from wgnn_jax.ratings.model import Fitted, Params, as_pairs, as_ratings
 from wgnn_jax.ratings.neighbours import find_neighbours
 from wgnn_jax.ratings.ranking import RANKINGS, check_has_ratings
@@ -131,7 +130,7 @@ def fit_problem(
     )
     refits = held_count(len(z)) >= _WORTH_REFITTING * len(z)
     ordering = order_items(layout.counts[1], layout.candidates)
-    layout, on_device, (order, places) = jax.device_put((layout, held, ordering))
+    layout, on_device, (order, places) = to_device((layout, held, ordering))
     walks, first, last = tuple(side.walk for side in layout.given), np.int32(FIRST), np.int32(LAST)
 
     def steps(real: bool) -> Fitted:

@@ -3,14 +3,13 @@
 from functools import reduce
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from wgnn_jax.arrays import INSIDE, namespace, on_cpu, round_up
 from wgnn_jax.graph.runs import cut_rows, most_runs
-from wgnn_jax.ratings.lists import NEVER, Lists
+from wgnn_jax.ratings.lists import NEVER, Lists, to_device
 
 # Long chunks are faster but hold more padding, so they need this many ratings an owner on average.
 _SHORT, _LONG, _RATINGS_FOR_LONG = 8, 16, 24
@@ -37,7 +36,7 @@ class Chunks(NamedTuple):
         others, values, stages = (xp.asarray(x)[taken] for x in lists[1:])
         slots = rows, others, values, xp.where(filled, stages, np.int8(NEVER))
         tiles = (x.reshape(-1, tile, *x.shape[1:]) for x in slots)
-        return jax.device_put(cls._make((*tiles, -(-filled[:, 0].sum() // tile))))
+        return to_device(cls._make((*tiles, -(-filled[:, 0].sum() // tile))))
 
     def grams(self, count: int, table: Array, weights: Array, stage: Array | int) -> Array:
         """`[count, k, k]`: for each owner, the sum of `weights[other] * z zᵀ` over its ratings.

@@ -7,6 +7,7 @@ opposite side. The last row of every table is nobody's: it stands for whoever th
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -14,6 +15,7 @@ from jax import Array, lax
 from wgnn_jax.arrays import AnyArray, is_traced, namespace, on_cpu, round_size
 
 Total = TypeVar("Total")
+Tree = TypeVar("Tree")
 
 # Pairs come in units of this many, so that sizes double up to about half a million pairs.
 _PAIRS_UNIT = 96
@@ -92,6 +94,11 @@ def fold_pairs(
         return add(total, Tile(owners, pairs, counted))
 
     return lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), step, total)
+
+
+def to_device(tree: Tree) -> Tree:
+    """`jax.device_put`, a leaf at a time, as under `vmap` it refuses leaves on different axes."""
+    return jax.tree.map(jax.device_put, tree)
 
 
 def padded_rows(count: int) -> int:

@@ -14,7 +14,7 @@ from wgnn_jax.arrays import AnyArray, check_choice, check_count, matmul, namespa
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.ratings.blocks import map_blocks
 from wgnn_jax.ratings.factorisation import Factorisation
-from wgnn_jax.ratings.lists import LAST, Lists, Tile, find_rows, fold_pairs
+from wgnn_jax.ratings.lists import LAST, Lists, Tile, find_rows, fold_pairs, to_device
 from wgnn_jax.ratings.model import Params, as_positions
 from wgnn_jax.ratings.shortlist import Shortlist, shortlists, usual_length
 from wgnn_jax.ratings.weighing import USERS_AT_ONCE
@@ -72,7 +72,7 @@ def recommend(
 
         best, scores = _in_parts(by_choice, max(kept, usual), params, rows)
     else:
-        given = jax.device_put((params.factorisation, params.history, params.candidates))
+        given = to_device((params.factorisation, params.history, params.candidates))
         best, z = _in_parts(lambda *part: _by_rating(*given, *part, kept), kept, params, rows)
         scores = params.scale.restored(z)
     xp = namespace(best)
@@ -120,7 +120,7 @@ def _ranks_by_choice(params: Params, rank_by: str | None) -> bool:
 
 def _on_device(params: Params) -> tuple:
     """What `shortlists` takes first, moved once for all its calls."""
-    return jax.device_put((params.choices, params.factorisation, params.history))
+    return to_device((params.choices, params.factorisation, params.history))
 
 
 def _shortlists(
@@ -142,12 +142,21 @@ def _in_parts(
     if xp is jnp:
         found = lax.map(lambda part: function(*part), (*stacked, used))
     else:
-        # Much of a part's work takes one core, so once it is compiled the parts run side by side.
-        first, *later = zip(*stacked, used, strict=True)
-        with ThreadPoolExecutor(_THREADS) as pool:
-            results = [function(*first), *pool.map(lambda part: function(*part), later)]
+        results = _side_by_side(function, list(zip(*stacked, used, strict=True)))
         found = tuple(map(np.stack, zip(*results, strict=True)))
     return tuple(x.reshape(parts * size, -1)[:count] for x in found)
+
+
+def _side_by_side(function: Callable[..., tuple], parts: list[tuple]) -> list[tuple]:
+    """`function` of each part. Much of its work takes one core, so threads share the parts out."""
+    wide = jax.dtypes.canonicalize_dtype(float) == np.float64
+
+    def call(part: tuple) -> tuple:
+        with jax.enable_x64(wide):  # A new thread would lose a setting made in this way.
+            return function(*part)
+
+    with ThreadPoolExecutor(_THREADS) as pool:  # The first part goes alone, and compiles.
+        return [function(*parts[0]), *pool.map(call, parts[1:])]
 
 
 @quick_jit("top")

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -11,7 +10,7 @@ from wgnn_jax.embedding.svd import right_factors, subspace_width
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.runs import Runs
 from wgnn_jax.graph.sparse import SparseMatrix
-from wgnn_jax.ratings.lists import NEVER, Lists
+from wgnn_jax.ratings.lists import NEVER, Lists, to_device
 
 RANK = 64
 # Each pair is divided by this power of its user's count, and of its item's. At 0 the factors
@@ -32,7 +31,7 @@ def pattern_of(lists: tuple[Lists, Lists]) -> tuple[Runs, Runs]:
         Runs.of(side.starts, side.others, namespace(side).asarray(NEVER - side.stages))
         for side in lists
     )
-    return jax.device_put((by_user, by_item))
+    return to_device((by_user, by_item))
 
 
 @quick_jit()
@@ -47,7 +46,7 @@ def factorise_pattern(
         )
         for runs, own, other in zip(pattern, (users, items), (items, users), strict=True)
     )
-    matrix = jax.device_put(SparseMatrix.plain(by_user, (len(users), len(items)), by_item))
+    matrix = to_device(SparseMatrix.plain(by_user, (len(users), len(items)), by_item))
     s, v = factors_of(matrix, RANK, key)
     return Spectrum(matrix @ (v / nonzero(s)[None]), s, v)
 
