@@ -188,10 +188,8 @@ def _tell_feedback(run: Run, ratings: np.ndarray | None) -> str:
         run.figures["feedback"] = feedback
         return feedback
     feedback = "clicks" if ratings is None else kind_of(ratings)
-    run.say(
-        f"Took the rows for {feedback}, since {_READINGS[feedback][0]}; --feedback says otherwise.",
-        feedback=feedback,
-    )
+    line = f"Took the rows for {feedback}, since {_READINGS[feedback][0]}."
+    run.say(f"{line} To change that, pass --feedback.", feedback=feedback)
     return feedback
 
 
