@@ -1,7 +1,7 @@
 """Truncated SVD of a dense or sparse matrix, by subspace iteration (Halko et al. 2011)."""
 
 from functools import partial
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,19 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from jax.typing import ArrayLike
 
-from wgnn_jax.arrays import check_count, check_values, is_traced, matmul, nonzero
+from wgnn_jax.arrays import (
+    AnyArray,
+    as_array,
+    as_float,
+    check_count,
+    check_values,
+    is_traced,
+    matmul,
+    nonzero,
+)
 from wgnn_jax.embedding.orthogonal import orthogonalize
-from wgnn_jax.graph.shards import flat
+from wgnn_jax.graph.boundary import as_caller_holds, join_rows, split_rows
+from wgnn_jax.graph.shards import flat, whole
 from wgnn_jax.graph.sparse import SparseMatrix, as_matrix, multiply
 
 if TYPE_CHECKING:
@@ -66,15 +76,30 @@ def truncated_svd(
     """
     if len(shape := np.shape(x)) != 2 or 0 in shape:
         raise ValueError(f"x must be a matrix with rows and columns, got shape {shape}.")
-    matrix = as_matrix(x)
+    # On a mesh, an array on the host goes straight to the devices' blocks.
+    is_sparse = isinstance(x, SparseMatrix) or hasattr(x, "todense")
+    matrix = as_matrix(x) if is_sparse or mesh is None else as_array(cast(ArrayLike, x))
     if not isinstance(matrix, SparseMatrix):
         check_values("x", matrix, signed=True)
     elif not is_traced(matrix) and not np.isfinite(matrix.values).all():
         raise ValueError("x must be finite, but one of its stored entries is NaN or infinite.")
     rank = min(check_count("rank", rank), *matrix.shape)
-    return _truncated_svd(
-        matrix, key, rank, check_count("iterations", iterations), mesh and flat(mesh)
-    )
+    iterations, mesh = check_count("iterations", iterations), None if mesh is None else flat(mesh)
+    wide = shape[0] < shape[1]
+    if mesh is None:
+        return _truncated_svd(matrix, key, rank, iterations, None, wide)
+
+    def run(matrix: AnyArray | SparseMatrix, key: Array) -> _Factors:
+        # The devices share out the longer side.
+        tall = matrix.T if wide else matrix
+        tall = (
+            tall.split(mesh) if isinstance(tall, SparseMatrix) else as_float(split_rows(tall, mesh))
+        )
+        u, s, vt = _truncated_svd(tall.T if wide else tall, key, rank, iterations, mesh, wide)
+        s, vt = whole((s, vt), mesh)
+        return join_rows(u, shape[0], mesh), s, vt[:, : shape[1]]
+
+    return as_caller_holds(run, mesh, matrix, key, out=(shape[0], None, None))
 
 
 def nonzero_svd(
@@ -91,7 +116,7 @@ def subspace_width(rank: int) -> int:
 
 
 def right_factors(
-    x: Array | SparseMatrix, key: Array, rank: int, iterations: int, mesh: Mesh | None
+    x: Array | SparseMatrix, key: Array, rank: int, iterations: int
 ) -> tuple[Array, Array]:
     """The `s` and `vt` of `truncated_svd` for entries near 1, from xᵀx. No `iterations` is exact.
 
@@ -104,7 +129,7 @@ def right_factors(
     def step(loop: tuple[Array, Array, Array], _: None) -> tuple[tuple, None]:
         basis, image, shift = loop
         basis = jnp.linalg.qr(image - shift * basis)[0]
-        image = multiply(transposed, multiply(x, basis, mesh), mesh)
+        image = multiply(transposed, multiply(x, basis))
         return (basis, image, jnp.min(jnp.sum(basis * image, axis=0)) / 2), None
 
     if iterations:
@@ -116,8 +141,8 @@ def right_factors(
         _, squares, v = _svd(matmul(basis.T, image), None)
         v = matmul(basis, v[:, :rank])
     else:
-        whole = x @ jnp.eye(x.shape[1], dtype=x.dtype) if isinstance(x, SparseMatrix) else x
-        _, squares, v = _svd(multiply(transposed, whole, mesh), None)
+        full = x @ jnp.eye(x.shape[1], dtype=x.dtype) if isinstance(x, SparseMatrix) else x
+        _, squares, v = _svd(multiply(transposed, full), None)
         v = v[:, :rank]
     s = jnp.where(squares > 0, jnp.sqrt(nonzero(squares)), 0)
     return s[:rank], (v * _signs(v)).T
@@ -131,11 +156,10 @@ def _has_entries(x: Array | SparseMatrix) -> Array:
     return (x.right != 0).any(axis=1).at[columns].max((values != 0).any(axis=1))
 
 
-@jax.jit(static_argnames=("rank", "iterations", "mesh"))
+@jax.jit(static_argnames=("rank", "iterations", "mesh", "wide"))
 def _truncated_svd(
-    x: Array | SparseMatrix, key: Array, rank: int, iterations: int, mesh: Mesh | None
+    x: Array | SparseMatrix, key: Array, rank: int, iterations: int, mesh: Mesh | None, wide: bool
 ) -> tuple[Array, Array, Array]:
-    wide = x.shape[0] < x.shape[1]
     tall = x.T if wide else x
     width = subspace_width(rank)
     # Scaled to entries near 1, so that squares neither overflow nor vanish.
@@ -147,7 +171,7 @@ def _truncated_svd(
     else:
         start = jax.random.normal(key, (tall.shape[1], width), x.dtype)
         basis = _dominant_subspace(tall, unit, start, iterations, mesh)
-    left, s, right = (f[..., :rank] for f in _svd(multiply(tall, basis / unit, mesh), mesh))
+    left, s, right = (f[..., :rank] for f in _svd(multiply(tall, basis / unit), mesh))
     u, v = (matmul(basis, right), left) if wide else (left, matmul(basis, right))
     return u * (signs := _signs(v)), s * unit, (v * signs).T
 
@@ -166,7 +190,7 @@ def _dominant_subspace(
 
     def step(loop: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], None]:
         basis, shift = loop
-        image = multiply(x.T, multiply(x, basis / unit, mesh) / unit, mesh) - shift * basis
+        image = multiply(x.T, multiply(x, basis / unit) / unit) - shift * basis
         following = orthogonalize(image, mesh=mesh)
         # Shifting xᵀx by half its smallest eigenvalue in the subspace centres the unwanted ones
         # on zero, which about halves the steps needed.
@@ -185,8 +209,8 @@ def _svd(a: Array, mesh: Mesh | None) -> tuple[Array, Array, Array]:
         u, s, vt = jnp.linalg.svd(a, full_matrices=False)
     else:
         q = orthogonalize(a, mesh=mesh)
-        u, s, vt = jnp.linalg.svd(multiply(q.T, a, mesh))
-        u = multiply(q, u, mesh)
+        u, s, vt = jnp.linalg.svd(matmul(q.T, a))
+        u = matmul(q, u)
     real = s > _noise(s)
     return u * real[None], s * real, vt.T * real[None]
 

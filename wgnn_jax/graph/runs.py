@@ -90,6 +90,15 @@ class Runs(NamedTuple):
         values = namespace(values, filled).where(filled, values, 0)
         return cls(rows, columns.astype(np.int32), values, pieces)
 
+    def renumbered(self, rows: Array, count: int) -> "Runs":
+        """The same entries in a matrix of `count` rows, where row i has become `rows[i]`."""
+        pieces = None
+        if self.pieces is not None:
+            targets, piece_rows = self.pieces
+            own = targets < len(rows)
+            pieces = jnp.where(own, rows[targets], targets - len(rows) + count), rows[piece_rows]
+        return Runs(rows[self.rows], self.columns, self.values, pieces)
+
     def transposed(self) -> "Runs":
         """The transpose, in runs of one entry, which need no sorting."""
         columns = self.rows.repeat(self.columns.shape[1])[:, None]

@@ -12,9 +12,11 @@ from jax import Array, lax
 from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
-from wgnn_jax.arrays import AnyArray, as_float, matmul, padded, row_sums
+from wgnn_jax.arrays import AnyArray, as_float, matmul, round_up, row_sums
+from wgnn_jax.graph.boundary import split_rows
+from wgnn_jax.graph.exchange import by_column_blocks
 from wgnn_jax.graph.runs import Runs
-from wgnn_jax.graph.shards import AXIS, over_mesh
+from wgnn_jax.graph.shards import AXIS, first_rows, over_mesh
 
 if TYPE_CHECKING:
     from jax.experimental.sparse import BCOO, BCSR
@@ -32,6 +34,8 @@ class SparseMatrix:
     left: AnyArray  # [rows, terms]
     right: AnyArray  # [columns, terms]
     by_column: Runs | None = None  # the transpose's entries, where they have been sorted
+    # Its devices each hold some of the runs, and products take and give arrays split by rows.
+    mesh: Mesh | None = dataclasses.field(default=None, metadata={"static": True})
 
     @classmethod
     def of(cls, matrix: Sparse) -> "SparseMatrix":
@@ -82,10 +86,19 @@ class SparseMatrix:
     @property
     def T(self) -> "SparseMatrix":
         entries = self.by_column or self.entries.transposed()
-        return SparseMatrix(entries, self.right, self.left, self.entries)
+        return SparseMatrix(entries, self.right, self.left, self.entries, self.mesh)
 
     def __matmul__(self, x: Array) -> Array:
-        return self.entries.added_to(matmul(self.left, matmul(self.right.T, x)), x)
+        low_rank = matmul(self.left, matmul(self.right.T, x))
+        if self.mesh is None:
+            return self.entries.added_to(low_rank, x)
+        return low_rank + _split_product(self.entries, x, self.shape[0], self.mesh)
+
+    def split(self, mesh: Mesh) -> "SparseMatrix":
+        """On the flat `mesh`, with rows of zeros added until its devices have equal blocks."""
+        runs: list = [x and x._replace(pieces=None) for x in (self.entries, self.by_column)]
+        (entries, by_column), left = split_rows((runs, self.left), mesh)
+        return SparseMatrix(entries, left, self.right, by_column, mesh)
 
     def mapped(self, function: Callable[..., Array]) -> "SparseMatrix":
         """With `function(values, their columns)` for the stored values. It must keep zeros."""
@@ -94,7 +107,7 @@ class SparseMatrix:
         if by_column is not None:
             columns = by_column.rows[:, None]
             by_column = by_column._replace(values=function(by_column.values, columns))
-        return SparseMatrix(entries, self.left, self.right, by_column)
+        return SparseMatrix(entries, self.left, self.right, by_column, self.mesh)
 
     def without(self, rows: Array) -> "SparseMatrix":
         """The matrix with zeros in the rows that the booleans `rows` mark."""
@@ -104,6 +117,7 @@ class SparseMatrix:
             self.left * ~rows[:, None],
             self.right,
             by_column._replace(values=by_column.values * ~rows[by_column.columns]),
+            self.mesh,
         )
 
     def with_transpose(self) -> "SparseMatrix":
@@ -142,22 +156,23 @@ def row_squares(a: Array | SparseMatrix) -> Array:
     return jnp.maximum(whole.at[rows].add(row_sums(values * (values + 2 * low_rank))), 0)
 
 
-@jax.jit(static_argnames="mesh")
-def multiply(a: Array | SparseMatrix, x: Array, mesh: Mesh | None = None) -> Array:
-    """`a @ x`. A mesh's devices split a sparse matrix's entries, or a dense one's longer side."""
-    if mesh is None:
-        return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
-    if isinstance(a, SparseMatrix):
+@jax.jit
+def multiply(a: Array | SparseMatrix, x: Array) -> Array:
+    """`a @ x`, in full precision."""
+    return a @ x if isinstance(a, SparseMatrix) else matmul(a, x)
 
-        def part(entries: Runs, left: Array, right: Array, x: Array) -> Array:
-            return lax.psum(SparseMatrix(entries, left / mesh.size, right) @ x, AXIS)
 
-        entries = jax.tree.map(lambda x: padded(x, mesh.size), a.entries._replace(pieces=None))
-        return over_mesh(part, mesh, entries, a.left, a.right, x)
-    if a.shape[0] < a.shape[1]:
-        both = padded(a.T, mesh.size), padded(x, mesh.size)
-        return over_mesh(lambda own: lax.psum(matmul(own[0].T, own[1]), AXIS), mesh, both)
-    rows = over_mesh(
-        lambda a, x: lax.all_gather(matmul(a, x), AXIS, tiled=True), mesh, padded(a, mesh.size), x
-    )
-    return rows[: len(a)]
+@jax.jit(static_argnums=(2, 3))
+def _split_product(entries: Runs, x: Array, rows: int, mesh: Mesh) -> Array:
+    """A few columns at a time, each device multiplies its own runs, and their sums are added up."""
+    total, dtype = round_up(rows, mesh.size), jnp.result_type(entries.values, x)
+
+    def on_device(own: tuple[Runs, Array]) -> Array:
+        def product(columns: Array) -> Array:
+            columns = lax.all_gather(columns, AXIS, tiled=True)
+            sums = own[0].added_to(jnp.zeros((total, columns.shape[1]), dtype), columns)
+            return lax.psum_scatter(sums, AXIS, tiled=True)
+
+        return by_column_blocks(product, own[1].astype(dtype), total // mesh.size)
+
+    return first_rows(over_mesh(on_device, mesh, (entries, x)), rows, mesh)

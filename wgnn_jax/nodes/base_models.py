@@ -7,6 +7,7 @@ from jax import Array
 
 from wgnn_jax.arrays import AnyArray, matmul
 from wgnn_jax.graph.compiling import quick_jit
+from wgnn_jax.graph.shards import by_rows
 from wgnn_jax.nodes import adjacency, label_spreading, network, own_attributes, ridge
 from wgnn_jax.nodes.context import Context, nearby_targets
 from wgnn_jax.nodes.features import Features
@@ -82,7 +83,8 @@ def has_many_labels(count: AnyArray, nodes: int, classes: int | None, factors: i
 def hold_out(folds: Folds, fold: Array, features: Features) -> tuple[Targets, Targets, Array]:
     """The targets that train without `fold`, by row and by node; and their mean."""
     kept = folds.without(fold)
-    return kept, folds.on_nodes(kept, len(features.factors)), kept.mean()
+    by_node = by_rows(folds.on_nodes(kept, len(features.factors)), features.walk.mesh)
+    return kept, by_node, kept.mean()
 
 
 def inputs_of(seen: Seen, targets: Targets, prior: Array) -> network.Inputs:
@@ -93,18 +95,22 @@ def inputs_of(seen: Seen, targets: Targets, prior: Array) -> network.Inputs:
 
 def fit_ridges(inputs: network.Inputs, rows: Array, kept: Targets, targets: Targets) -> BaseModels:
     """All but the networks. `kept` are the `targets` at the `rows`."""
-    models = _fit_on_rows(inputs, rows, kept)
+    models = _fit_on_rows(inputs, rows, kept, targets)
     if inputs.context is None:
         return models
-    return models._replace(on_attributes=own_attributes.fit(inputs.features, rows, kept, targets))
+    own = own_attributes.fit(inputs.features, rows, kept, targets, inputs.features.walk.mesh)
+    return models._replace(on_attributes=own)
 
 
 @quick_jit(optimize=False)
-def _fit_on_rows(inputs: network.Inputs, rows: Array, kept: Targets) -> BaseModels:
-    models = BaseModels(*ridge.fit_on_features(inputs.features, rows, kept), kept.mean())
+def _fit_on_rows(
+    inputs: network.Inputs, rows: Array, kept: Targets, targets: Targets
+) -> BaseModels:
+    chosen, kept = ridge.rows_to_fit(inputs.features.walk.mesh, rows, kept, targets)
+    models = BaseModels(*ridge.fit_on_features(inputs.features, chosen, kept), kept.mean())
     if inputs.context is None:
         return models
-    columns = jnp.hstack([x[rows] for x in _context_columns(inputs)])
+    columns = jnp.hstack([x[chosen] for x in _context_columns(inputs)])
     return models._replace(on_context=ridge.fit(columns, kept, (_CONTEXT_PENALTY,)))
 
 

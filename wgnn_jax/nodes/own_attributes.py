@@ -8,12 +8,13 @@ it is a logistic regression.
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 
 from wgnn_jax.arrays import nonzero
 from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.graph.sparse import SparseMatrix, multiply, row_squares
 from wgnn_jax.nodes.features import Features
-from wgnn_jax.nodes.ridge import Linear
+from wgnn_jax.nodes.ridge import Linear, rows_to_fit
 from wgnn_jax.nodes.targets import Targets
 
 _PENALTIES = (0.5, 5.0, 1.5)  # In units of a row's mean squared length.
@@ -24,14 +25,17 @@ _SHORT_ROW = 0.25
 _MOST_STEPS, _TOLERANCE = 20, 0.02
 
 
-@quick_jit()
-def fit(features: Features, rows: Array, kept: Targets, targets: Targets) -> Linear:
+@quick_jit("mesh")
+def fit(
+    features: Features, rows: Array, kept: Targets, targets: Targets, mesh: Mesh | None = None
+) -> Linear:
     """By nonlinear conjugate gradients. `kept` are the `targets` at the `rows`."""
     own, mean, models = features.own, targets.mean(), len(_PENALTIES)
     scales, mean_square = _row_scales(features, models)
     penalties = jnp.asarray(_PENALTIES, mean.dtype)[None, :, None] * mean_square + 1e-6
     if not isinstance(own, SparseMatrix):
-        own, scales, targets = own[rows], scales[rows], kept
+        chosen, targets = rows_to_fit(mesh, rows, kept, targets)
+        own, scales = own[chosen], scales[chosen]
     transposed = own.T  # Inside the loop, XLA would copy it at every step.
     logistic = (jnp.arange(models)[None, :, None] >= _PLAIN_MODELS) & (not targets.numerical)
     bias = jnp.where(logistic, jnp.log(jnp.maximum(mean, 1e-6))[None, None], mean[None, None])

@@ -1,16 +1,16 @@
 """Taking a table's rows in samples, in blocks and in runs."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from wgnn_jax.arrays import AnyArray, is_traced, namespace
+from wgnn_jax.tables.host import fetched, running_max
 
-Matrix = TypeVar("Matrix", Array, np.ndarray)
+Matrix = TypeVar("Matrix", bound=AnyArray)
 Rows = TypeVar("Rows")
 Result = TypeVar("Result")
 
@@ -28,7 +28,7 @@ def spread_rows(rows: int, count: int) -> np.ndarray:
 
 
 def some_rows(x: Matrix, count: int) -> Matrix:
-    return x if count == len(x) else x[spread_rows(len(x), count)]
+    return x if count == len(x) else cast(Matrix, x[spread_rows(len(x), count)])
 
 
 def in_blocks(function: Callable[[Rows], Result], rows: Rows, block: int) -> Result:
@@ -48,12 +48,11 @@ def in_blocks(function: Callable[[Rows], Result], rows: Rows, block: int) -> Res
         parts = [
             function(jax.tree.map(lambda x, place=place: x[place], blocks)) for place in places
         ]
-        results = jax.tree.map(lambda *xs: namespace(xs).stack(xs), *parts)
+        results = jax.tree.map(lambda *xs: namespace(xs).stack(xs), *fetched(parts))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], results)
 
 
-def earlier_equals(x: Array) -> Array:
+def earlier_equals(x: AnyArray) -> AnyArray:
     """For each cell, how many of those straight above it are equal to it, with no other between."""
-    places = jnp.arange(len(x))[:, None]
-    starts = jnp.where(x == jnp.roll(x, 1, axis=0), 0, places)
-    return places - lax.cummax(starts, axis=0)
+    xp, places = namespace(x), np.arange(len(x), dtype=np.int32)[:, None]
+    return places - running_max(xp.where(x == xp.roll(x, 1, axis=0), 0, places))

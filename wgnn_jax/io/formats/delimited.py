@@ -4,8 +4,6 @@ import re
 from functools import partial
 from pathlib import Path
 
-import clevercsv
-
 from wgnn_jax.io.formats.files import Text, read_text, suffix_of
 from wgnn_jax.io.formats.grid import Grid, tidy
 from wgnn_jax.io.formats.records import Dialect, read_fields, records, split_lines
@@ -15,8 +13,11 @@ from wgnn_jax.io.reading import SAMPLED_ROWS, Contents, Expected, Fills, Reading
 
 # Above a table: a comment, Excel's note of the separator, or a fence copied from Markdown.
 _PREAMBLE = re.compile(r'[#%]+(\s|$)|"?sep=."?\s*$|```')
+_PLAIN_LINE = re.compile(r"(?=.*,)[\w .,&+%()-]*\r?\n?", re.ASCII)
 # The table's start is looked for in this many bytes, and its dialect in fewer.
 _SAMPLED_BYTES, _DIALECT_CHARACTERS, _DIALECT_LINES = 2**22, 2**15, 100
+# Of a wide table, fewer lines are enough to show its layout.
+_ENOUGH_CHARACTERS, _FEWEST_LINES = 2**18, 130
 
 
 def read_delimited(path: Path, reading: Reading, expected: Expected) -> Contents:
@@ -30,6 +31,8 @@ def read_delimited(path: Path, reading: Reading, expected: Expected) -> Contents
     top = _first_lines(utf8, start + SAMPLED_ROWS)
     while start < len(top) and (not top[start].strip() or _PREAMBLE.match(top[start])):
         start += 1
+    width = sum(map(len, top[start:])) // max(1, len(top) - start)
+    top = top[: start + max(_FEWEST_LINES, _ENOUGH_CHARACTERS // (width + 1))]
     dialect = _find_dialect(top[start:])
     if dialect.escape:  # The parsers would also drop other backslashes, such as that of \N.
         utf8 = re.sub(rb'\\(["\\])', lambda found: found[1].replace(b'"', b'""'), utf8)
@@ -74,7 +77,12 @@ def _first_lines(utf8: bytes, count: int) -> list[str]:
 
 
 def _find_dialect(lines: list[str]) -> Dialect:
-    sample = "".join(lines[:_DIALECT_LINES])[:_DIALECT_CHARACTERS]
+    lines = lines[:_DIALECT_LINES]
+    if len({line.count(",") for line in lines}) == 1 and all(map(_PLAIN_LINE.fullmatch, lines)):
+        return Dialect(",", None)
+    import clevercsv  # It is slow to load, and would say the same of such lines.
+
+    sample = "".join(lines)[:_DIALECT_CHARACTERS]
     # The library knows separators of one character. A bar stands in for `::`.
     doubled = "::" in sample and "|" not in sample
     found = clevercsv.Detector().detect(
