@@ -17,7 +17,7 @@ from wgnn_jax.ratings.lists import FIRST, LAST
 
 # These count windows of `gibbs.SWEEPS` sweeps.
 _SHORTEST_BURN_IN, _LONGEST_BURN_IN = 3, 15
-_AVERAGED_IN_BURN_IN, _AVERAGED = 3, 8
+_AVERAGED_IN_BURN_IN, _AVERAGED = 3, 11
 # From this many ratings a sweep takes long, so as few windows are averaged as in the burn-in.
 _MANY_RATINGS = 2**22
 # The burn-in ends with a window that doesn't bring the best held-out error down to this share.

@@ -16,7 +16,9 @@ RANK = 64
 # Each pair is divided by this power of its user's count, and of its item's. At 0 the factors
 # describe only the busiest, and at 1/2 mostly small islands of the rarest.
 DAMPING = 0.25
-_ITERATIONS = 2  # The factors only have to span the signal, so they need not converge.
+# The factors only have to span the signal, so they need not converge. More steps predict ratings a
+# little better, and are taken up to so many entries, where they cost little.
+_FEW_ITERATIONS, _ITERATIONS, _MOST_ENTRIES = 2, 4, 2**21
 
 
 class Spectrum(NamedTuple):
@@ -54,5 +56,7 @@ def factorise_pattern(
 def factors_of(x: Array | SparseMatrix, rank: int, key: Array) -> tuple[Array, Array]:
     """`s`, `[rank]`, and `v`, `[columns, rank]`, with zeros for the factors that `x` lacks."""
     is_narrow = x.shape[1] <= 2 * subspace_width(rank)
-    s, vt = right_factors(x, key, rank, 0 if is_narrow else _ITERATIONS)
+    entries = x.values.size if isinstance(x, SparseMatrix) else x.size
+    iterations = _ITERATIONS if entries <= _MOST_ENTRIES else _FEW_ITERATIONS
+    s, vt = right_factors(x, key, rank, 0 if is_narrow else iterations)
     return jnp.pad(s, (0, rank - len(s))), jnp.pad(vt.T, ((0, 0), (0, rank - len(s))))
