@@ -74,7 +74,12 @@ def main() -> None:
     cases = itertools.product(options.datasets, range(options.seeds), options.methods)
     keys = [{"dataset": d, "method": m, "seed": s} for d, s, m in cases]
     rows = pd.DataFrame([records.get(key, partial(measure, **key)) for key in keys])
-    table = rows.drop(columns=["method", "seed"]).groupby("dataset", sort=False).mean().T.round(4)
+    table = (
+        rows.drop(columns=["method", "seed", "took"])
+        .groupby("dataset", sort=False)
+        .mean()
+        .T.round(4)
+    )
     print(markdown(["nDCG@10", *table.columns], list(table.itertuples())))
 
 
