@@ -19,7 +19,7 @@ from wgnn_jax.io.tables import Table, read_table
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-_INPUTS = "file model edges nodes user_graph item_graph pairs"
+_INPUTS = "file model edges nodes user_graph item_graph users items pairs"
 
 
 class Run:
