@@ -93,7 +93,7 @@ PUBLIC += [getattr(wg.tables, name) for name in wg.tables.__all__]
 def test_every_public_name_has_a_full_docstring(public):
     assert ">>>" in public.__doc__
     if inspect.isfunction(public):
-        gives_nothing = inspect.signature(public).return_annotation is None
+        gives_nothing = inspect.signature(public).return_annotation in (None, "None")
         assert gives_nothing or "Returns:" in public.__doc__
         arguments = re.split("Returns:|Raises:", public.__doc__.split("Args:")[1])[0]
         words = set(re.findall(r"\w+", arguments))

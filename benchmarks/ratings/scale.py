@@ -69,7 +69,10 @@ def measure(method: str, pairs: int, users: int, items: int) -> dict[str, float]
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
     ):
         pool.apply(write_pairs, (Path(folder), pairs, users, items))
-        return pool.apply(run, (method, Path(folder)))
+        row = pool.apply(run, (method, Path(folder)))
+        pool.close()
+        pool.join()
+    return row
 
 
 def main() -> None:

@@ -151,7 +151,9 @@ def fit_problem(
         if chunks:
             hops, factors = settings.layers * settings.hops, (spectrum.u, spectrum.v)
             users, items = (
-                gibbs.Side(part, counts, prior_of(walk, content, counts, u, spectrum.s, hops))
+                gibbs.Side._make(
+                    (part, counts, prior_of(walk, content, counts, u, spectrum.s, hops))
+                )
                 for part, counts, walk, content, u in zip(
                     chunks, layout.counts, walks, contents, factors, strict=True
                 )
@@ -183,8 +185,8 @@ def fit_problem(
 
 def _fit_choices(
     layout: Layout,
-    order: Array,
-    places: Array,
+    order: AnyArray,
+    places: AnyArray,
     ease: Array,
     contents: tuple[Array | None, ...],
     spectrum: Spectrum,
