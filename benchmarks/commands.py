@@ -21,6 +21,7 @@ import pandas as pd
 from benchmarks.nodes import files
 from benchmarks.options import parse
 from benchmarks.quick import ROOT
+from benchmarks.ratings import errors
 from benchmarks.records import RESULTS, Records, markdown
 from benchmarks.tables import data
 
@@ -50,8 +51,8 @@ def table(name: str, rows: int, folder: Path, quick: bool) -> Job:
     holed.to_csv(folder / "table.csv", index=False)
 
     def judge(filled: pd.DataFrame) -> dict[str, float]:
-        errors = data.errors(truth, holed, filled)
-        return {kind: errors[kind] for kind in ("rmse", "categorical") if kind in errors}
+        found = data.errors(truth, holed, filled)
+        return {kind: found[kind] for kind in ("rmse", "categorical") if kind in found}
 
     peer = "benchmarks.tables.miss_forest table.csv out.csv"
     return Job("impute table.csv --output out.csv", peer, judge)
@@ -67,6 +68,24 @@ def graph(name: str, nodes: int, folder: Path, quick: bool) -> Job:
     return Job(command, "benchmarks.nodes.fp_gcn nodes.csv edges.csv out.csv", judge)
 
 
+def ratings(name: str, share: float, folder: Path, quick: bool) -> Job:
+    """This `share` of a data set's training ratings, and its test pairs."""
+    split, columns = errors.load("tiny" if quick else name, cold=False), ("user", "item", "rating")
+    train, test = (pd.DataFrame(dict(zip(columns, x, strict=True))) for x in split[:2])
+    train.sample(frac=share, random_state=0).to_csv(folder / "ratings.csv", index=False)
+    test.drop(columns="rating").to_csv(folder / "pairs.csv", index=False)
+
+    def judge(predicted: pd.DataFrame) -> dict[str, float]:
+        return {"rmse": float(((predicted.rating - test.rating) ** 2).mean() ** 0.5)}
+
+    peer = "benchmarks.ratings.my_fm ratings.csv pairs.csv out.csv"
+    return Job("complete ratings.csv --pairs pairs.csv --output out.csv", peer, judge)
+
+
+def _complete(name: str) -> dict[str, tuple[Input, Input]]:
+    return {f"complete {name}": (partial(ratings, name, 1.0), partial(ratings, name, 0.95))}
+
+
 def _classify(name: str, nodes: int, other_nodes: int) -> dict[str, tuple[Input, Input]]:
     return {f"classify {name}": (partial(graph, name, nodes), partial(graph, name, other_nodes))}
 
@@ -76,12 +95,14 @@ def _impute(name: str, rows: int, other: str, other_rows: int) -> dict[str, tupl
     return {f"impute {name}": inputs}
 
 
-# Each case's input, and the other one that comes before it: part of the same graph, or another
-# table, of another width.
+# Each case's input, and the other one that comes before it: part of the same graph or ratings,
+# or another table, of another width.
 CASES: dict[str, tuple[Input, Input]] = {
     **_classify("cora", 2708, 2500),
     **_classify("pubmed", 19_717, 19_000),
     **_classify("synthetic", 100_000, 99_000),
+    **_complete("flixster"),
+    **_complete("douban"),
     **_impute("abalone", 1000, "wine-quality-red", 1200),
     **_impute("wine-quality-red", 1000, "phishing", 1353),
     **_impute("phishing", 1000, "satellite", 900),

@@ -12,11 +12,11 @@ from unittest import mock
 import jax
 import numpy as np
 import pandas as pd
-import scipy.sparse
 
 import wgnn_jax as wg
 from benchmarks import inputs
 from benchmarks.options import parse
+from benchmarks.ratings import my_fm
 from benchmarks.records import RESULTS, Records, markdown
 from wgnn_jax.datasets.ratings import RatingsDataset
 from wgnn_jax.ratings import features as prior_features
@@ -33,31 +33,6 @@ TABLE_3 = {
 }
 
 
-def my_fm(data: RatingsDataset, seed: int) -> np.ndarray:
-    """Rank 10 and 200 Gibbs steps, with who rated what as features of both users and items."""
-    import myfm
-
-    users, items, ratings = data.train
-    shape = tuple(1 + max(data.train[side].max(), data.test[side].max()) for side in (0, 1))
-    rated = scipy.sparse.csr_array((np.ones(len(users)), (users, items)), shape)
-    features = [
-        scipy.sparse.csr_matrix(
-            scipy.sparse.hstack(
-                [scipy.sparse.eye(m.shape[0]), m / np.sqrt(np.maximum(m.sum(axis=1), 1))[:, None]]
-            )
-        )
-        for m in (rated, rated.T)
-    ]
-    train, test = (
-        [myfm.RelationBlock(split[side], features[side]) for side in (0, 1)]
-        for split in (data.train, data.test)
-    )
-    model = myfm.MyFMRegressor(rank=10, random_seed=seed)
-    groups = [*shape, *shape[::-1]]
-    model.fit(None, ratings, train, n_iter=200, n_kept_samples=195, group_shapes=groups)
-    return np.clip(model.predict(None, test), ratings.min(), ratings.max())
-
-
 def ours(data: RatingsDataset, seed: int, preset: str = "auto", graphs: bool = True) -> Any:
     model = wg.WGNNCompleter(preset, seed, rank_by="rating")  # The peers don't rank either.
     return model.fit(*data.train, *(data[2:] if graphs else ()))
@@ -71,7 +46,7 @@ def patched(name: str, value: Any, data: RatingsDataset, seed: int) -> Any:
 # Each returns a fitted model, or its predictions.
 METHODS: dict[str, Callable[[RatingsDataset, int], Any]] = {
     "auto": ours,
-    "myFM": my_fm,
+    "myFM": lambda data, seed: my_fm.predict(data.train, data.test, seed),
     "user and item means": lambda data, _: means_baseline(*data.train, *data.test[:2]),
     "auto, no graphs": partial(ours, graphs=False),
     "auto, no Wasserstein layers": partial(patched, "wasserstein_features", lambda *_: []),

@@ -139,7 +139,9 @@ def test_passes_the_estimator_checks(monkeypatch):
 
 
 def test_works_in_a_pipeline_under_cross_validation():
-    pipeline = make_pipeline(wg.GINNImputer(hidden=16, max_steps=50), LogisticRegression(max_iter=500))
+    pipeline = make_pipeline(
+        wg.GINNImputer(hidden=16, max_steps=50), LogisticRegression(max_iter=500)
+    )
     assert cross_val_score(pipeline, HOLED_IRIS, SPECIES, cv=3).mean() > 0.88
 
 
