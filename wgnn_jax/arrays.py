@@ -88,7 +88,7 @@ def matmul(a: AnyArray, b: AnyArray) -> Array:
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
-def row_sums(x: Array) -> Array:
+def row_sums(x: AnyArray) -> Array:
     """`x.sum(axis=1)` as a product, which XLA runs faster on a CPU when the rows are short."""
     return matmul(x, jnp.ones(x.shape[1], x.dtype))
 

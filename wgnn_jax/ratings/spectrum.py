@@ -54,5 +54,5 @@ def factorise_pattern(
 def factors_of(x: Array | SparseMatrix, rank: int, key: Array) -> tuple[Array, Array]:
     """`s`, `[rank]`, and `v`, `[columns, rank]`, with zeros for the factors that `x` lacks."""
     is_narrow = x.shape[1] <= 2 * subspace_width(rank)
-    s, vt = right_factors(x, key, rank, 0 if is_narrow else _ITERATIONS, None)
+    s, vt = right_factors(x, key, rank, 0 if is_narrow else _ITERATIONS)
     return jnp.pad(s, (0, rank - len(s))), jnp.pad(vt.T, ((0, 0), (0, rank - len(s))))
