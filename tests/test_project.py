@@ -82,9 +82,10 @@ def test_the_tests_have_the_packages_folders():
     assert folders == {path.parent.name for path in ROOT.glob("wgnn_jax/*/__init__.py")}
 
 
-PUBLIC = [getattr(wg, name) for name in wg.__all__ if name not in ("nn", "nodes", "tables")]
+PUBLIC = [getattr(wg, name) for name in wg.__all__ if not inspect.ismodule(getattr(wg, name))]
 PUBLIC += [getattr(wg.nodes, name) for name in wg.nodes.__all__]
 PUBLIC += [getattr(wg.nn, name) for name in wg.nn.__all__]
+PUBLIC += [getattr(wg.ratings, name) for name in wg.ratings.__all__]
 PUBLIC += [getattr(wg.tables, name) for name in wg.tables.__all__]
 
 
@@ -92,7 +93,7 @@ PUBLIC += [getattr(wg.tables, name) for name in wg.tables.__all__]
 def test_every_public_name_has_a_full_docstring(public):
     assert ">>>" in public.__doc__
     if inspect.isfunction(public):
-        gives_nothing = inspect.signature(public).return_annotation is None
+        gives_nothing = inspect.signature(public).return_annotation in (None, "None")
         assert gives_nothing or "Returns:" in public.__doc__
         arguments = re.split("Returns:|Raises:", public.__doc__.split("Args:")[1])[0]
         words = set(re.findall(r"\w+", arguments))

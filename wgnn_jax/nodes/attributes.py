@@ -11,9 +11,9 @@ from scipy.sparse import csc_array, csr_array
 
 from wgnn_jax.columns.column import Column
 from wgnn_jax.columns.encoder import ColumnEncoder
+from wgnn_jax.columns.tokens import Tokens
 from wgnn_jax.graph.sparse import SparseMatrix
 from wgnn_jax.nodes.cells import Cells
-from wgnn_jax.nodes.tokens import Tokens
 
 # A column whose range is less than this share of its size would lose precision in float32.
 NARROW_RANGE = 1e-3
