@@ -108,7 +108,6 @@ CASES: dict[str, tuple[Input, Input]] = {
     **_impute("phishing", 1000, "satellite", 900),
     **_impute("satellite", 1000, "yeast", 1200),
     **_impute("page-blocks", 5473, "wine-quality-white", 4898),
-    **_impute("turkiye-student-evaluation", 5820, "anuran-calls", 5000),
     **_impute("electrical-grid-stability", 10_000, "default-credit-card", 9000),
 }
 
