@@ -31,7 +31,7 @@ def find_scripts() -> list[str]:
 
 def environment(cache: str) -> dict[str, str]:
     """Compilation is most of the work, so it is made cheap, and shared through `cache`."""
-    flags = "--xla_backend_optimization_level=0"
+    flags = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
     if version("jaxlib").startswith("0.10."):  # Its older code generator takes half as long.
         flags += " --xla_cpu_use_fusion_emitters=false"
     return {

@@ -9,12 +9,15 @@ from hypothesis import settings
 
 # Most of the tests' time is compilation, for problems too small to need fast code. JAX 0.10 also
 # has an older code generator, which takes half as long.
-_FLAGS = "--xla_backend_optimization_level=0"
+_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _FLAGS)
 # Tracing makes many short-lived objects, and collecting them often takes a tenth of the time.
 gc.set_threshold(100_000, 20, 100)
+# Idle threads spin, on a core that another worker needs. The workers inherit these settings.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["MPLBACKEND"] = "agg"
 # So that no command that a test starts uses the real folder of compiled programs.
 os.environ["WGNN_CACHE"] = "off"

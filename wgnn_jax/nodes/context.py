@@ -40,11 +40,23 @@ class ContextScale(NamedTuple):
     quantiles: Array  # [QUANTILES + 1, ranked columns]
 
 
-@quick_jit("narrow", optimize=False)
 def context_of(
     features: Features, mean: Array, narrow: bool, scale: ContextScale | None
 ) -> tuple[Context, ContextScale]:
-    """Standardised by `scale`, or by one fitted here. `mean` is that of the scaled columns."""
+    """Standardised by `scale`, or by one fitted here. `mean` is that of the scaled columns.
+
+    A fit and a prediction share all but one of these programs, and so round alike.
+    """
+    columns, own, seen, two_hops = _columns(features, mean, narrow)
+    if scale is None:
+        ranked = RANKED_COLUMNS if narrow else _RANKED_FACTORS
+        scale = _fit_scale(columns, own, seen, features.nodes, ranked)
+    return Context(*_standardised(columns, own, scale), two_hops), scale
+
+
+@quick_jit("narrow", optimize=False)
+def _columns(features: Features, mean: Array, narrow: bool) -> tuple[Array, Array, Array, TwoHops]:
+    """All the columns side by side; a node's own; and how far each of those was observed."""
     walk, own, seen = features.walk, features.factors[:, :_FACTORS], 1 - features.pattern[:, :1]
     if narrow:
         straight = _straightened(dense(features.own) + mean[None]) - _straightened(mean)[None]
@@ -52,16 +64,22 @@ def context_of(
     degree = log_degree(walk)
     around = from_others(walk, degree) / jnp.maximum(1 - walk.itself, 0.5)
     columns = jnp.hstack([degree, around, own, *nearby_means(walk, own, seen)])
-    if scale is None:
-        count = RANKED_COLUMNS if narrow else _RANKED_FACTORS
-        quantiles = _quantiles(own[:, :count], seen[:, :count], features.nodes)
-        scale = ContextScale(Standard.fit(columns, is_real(len(own), features.nodes)), quantiles)
-    ranked = own[:, : scale.quantiles.shape[1]]
+    return columns, own, seen, TwoHops.of(walk)
+
+
+@quick_jit("ranked", optimize=False)
+def _fit_scale(columns: Array, own: Array, seen: Array, nodes: int, ranked: int) -> ContextScale:
+    standard = Standard.fit(columns, is_real(len(own), nodes))
+    return ContextScale(standard, _quantiles(own[:, :ranked], seen[:, :ranked], nodes))
+
+
+@quick_jit(optimize=False)
+def _standardised(
+    columns: Array, own: Array, scale: ContextScale
+) -> tuple[Array, Array, Array, Array]:
     standard = jnp.clip(scale.standard(columns, _LEAST_DEVIATION), -8, 8)
-    parts = jnp.split(standard, [2, 2 + own.shape[1]], axis=1)
-    return Context(
-        parts[0], parts[1], parts[2], _ranks(ranked, scale.quantiles), TwoHops.of(walk)
-    ), scale
+    degree, scaled, nearby = jnp.split(standard, [2, 2 + own.shape[1]], axis=1)
+    return degree, scaled, nearby, _ranks(own[:, : scale.quantiles.shape[1]], scale.quantiles)
 
 
 @quick_jit()
