@@ -52,12 +52,11 @@ def _milliseconds(task: str, name: str = "wgnn") -> Column:
     return cell
 
 
-def _speedup(task: str) -> Column:
-    """Against the fastest peer. A star marks a time that was scaled up from fewer steps."""
+def _speedup(task: str, name: str = "port") -> Column:
+    """Against the peer of that `name`. A star marks a time that was scaled up from fewer steps."""
 
     def cell(row: Row) -> str:
-        results = dict(row["results"][task])
-        ours, peer = results.pop("wgnn"), min(results.values(), key=lambda run: run["seconds"])
+        ours, peer = row["results"][task]["wgnn"], row["results"][task][name]
         ratio = peer["seconds"] / ours["seconds"]
         return f"{ratio:.{1 if ratio < 20 else 0}f}×{'*' * (peer.get('scale', 1) > 1)}"
 
@@ -110,7 +109,8 @@ _TABLES: list[tuple[str, str, list[str], dict[str, Column]]] = [
             f"{steps}, {mode}": _speedup(f"{steps} steps {mode}")
             for mode in ("forward", "gradient")
             for steps in (10, 100)
-        },
+        }
+        | {f"{steps}, over OTT": _speedup(f"{steps} steps forward", "OTT") for steps in (10, 100)},
     ),
     (
         "Beside POT and OTT",
@@ -129,7 +129,7 @@ _TABLES: list[tuple[str, str, list[str], dict[str, Column]]] = [
         {
             "wgnn, ms": _milliseconds("images"),
             "POT, ms": _milliseconds("images", "POT"),
-            "speed-up": _speedup("images"),
+            "speed-up": _speedup("images", "POT"),
             "L1 difference": _value("images", "POT", "difference", ".0e"),
         },
     ),

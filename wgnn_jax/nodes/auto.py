@@ -234,7 +234,7 @@ def fit_folds(
         embedder, features = fit_embedder(settings, key, given, walk, edge_weights, report)
 
         # 4. With many labels, set each node apart from its neighbours.
-        report("Training", 0, FOLDS + 2)
+        report("Training", 0, FOLDS + 3)
         scale, folds, depths = _deal(key, labels, nodes, room, mesh)
         seen = Seen(features, None, depths)
         if with_context:
@@ -243,27 +243,29 @@ def fit_folds(
             embedder, seen = embedder._replace(context=standard), seen._replace(context=context)
 
         # 5. Fit the base models without each fold, and then on all of them.
-        def fit_member(fold: int, with_network: bool = with_context) -> stacking.Member:
+        def fit_member(fold: int) -> tuple[stacking.Member, tuple]:
             kept, targets, prior = base_models.hold_out(folds, fold, features)
             inputs = base_models.inputs_of(seen, targets, prior)
             models = base_models.fit_ridges(inputs, folds.rows, kept, targets)
-            if with_network:
-                trained = network.fit(key, fold, inputs, folds.rows, kept, many, settings)
-                models = models._replace(networks=(trained,))
-            report("Training", fold + 1, FOLDS + 2, models)
-            return stacking.Member(fold, models)
+            report("Training", fold + 1, FOLDS + 3, models)
+            return stacking.Member(fold, models), (inputs.nearby_targets, kept)
 
         needed = FOLDS if estimate or with_context or not validated else 0
-        members = stacking.each(fit_member, traced, range(needed))
-        networks = tuple(each for member in members for each in member.models.networks)
-        final = fit_member(VALIDATION, False).models._replace(networks=networks)
-        members = members if estimate or not validated else []
-        members.append(stacking.Member(VALIDATION, final))
+        by_fold = stacking.each(fit_member, traced, range(needed))
+        members, final = [member for member, _ in by_fold], fit_member(VALIDATION)[0]
+        if with_context:
+            inputs, lessons = network.Inputs(features, seen.context, None), [x for _, x in by_fold]
+            networks = network.fit(key, inputs, folds.rows, lessons, many, settings)
+            members = [m.with_networks(own) for m, own in zip(members, networks, strict=True)]
+            final = final.with_networks(*networks)
+            del by_fold, lessons
+        report("Training", FOLDS + 2, FOLDS + 3, final)
+        members = [*members, final] if estimate or not validated else [final]
 
         # 6. Stack and smooth.
         stacked = stacking.fit_stack(seen, folds, members, validated, many)
         stacks, predictions, held_out, curves = stacked
-        report("Training", FOLDS + 2, FOLDS + 2, stacked)
+        report("Training", FOLDS + 3, FOLDS + 3, stacked)
         *without_fold, params = (
             Params(settings, embedder, scale, depths, member.models, stack)
             for member, stack in zip(members, stacks, strict=True)

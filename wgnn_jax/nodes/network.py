@@ -81,7 +81,28 @@ class Blocks(NamedTuple):
 @quick_jit("settings")
 def fit(
     key: Array,
-    fold: Array | int,
+    inputs: Inputs,
+    rows: Array,
+    by_fold: list[tuple[Array, Targets]],
+    wanted: Array,
+    settings: "Settings",
+) -> tuple[Network, ...]:
+    """A network for each fold, from its nearby targets and those that it keeps of the `rows`.
+
+    One network's steps are too small to share among cores, so they all train side by side.
+    """
+
+    def fit_one(fold: Array, nearby: Array, kept: Targets) -> Network:
+        return _fit(key, fold, inputs._replace(nearby_targets=nearby), rows, kept, wanted, settings)
+
+    stacked = jax.tree.map(lambda *x: jnp.stack(x), *by_fold)
+    networks = jax.vmap(fit_one)(jnp.arange(len(by_fold)), *stacked)
+    return tuple(jax.tree.map(lambda x, i=i: x[i], networks) for i in range(len(by_fold)))
+
+
+def _fit(
+    key: Array,
+    fold: Array,
     inputs: Inputs,
     rows: Array,
     targets: Targets,

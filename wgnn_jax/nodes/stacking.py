@@ -19,6 +19,7 @@ from wgnn_jax.graph.shards import FEW_ENTRIES, by_rows, whole
 from wgnn_jax.nodes import base_models, label_spreading
 from wgnn_jax.nodes.base_models import Scores, Seen
 from wgnn_jax.nodes.blend import Blend, fit_blends
+from wgnn_jax.nodes.network import Network
 from wgnn_jax.nodes.targets import Folds, Targets
 
 # How hard each blend's weights are pulled towards each other. The first has more, and more alike.
@@ -47,6 +48,9 @@ class Member(NamedTuple):
 
     fold: Array | int
     models: base_models.BaseModels
+
+    def with_networks(self, *networks: Network) -> "Member":
+        return Member(self.fold, self.models._replace(networks=networks))
 
 
 class Stacked(NamedTuple):
