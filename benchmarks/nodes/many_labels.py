@@ -6,6 +6,7 @@ import time
 from functools import partial
 from pathlib import Path
 
+import jax
 import numpy as np
 
 import wgnn_jax as wg
@@ -18,8 +19,8 @@ PEERS = {"LightGBM": tabular_peers.boosted_trees, "adjacency": tabular_peers.on_
 
 
 def measure(method: str, problem: targets.Problem, seed: int) -> dict[str, float]:
-    """The score and the processor's seconds; for the default's numbers, the intervals' coverage."""
-    began, found = time.process_time(), {}
+    """The score and the seconds; for the default's numbers, the intervals' coverage."""
+    began, found = time.perf_counter(), {}
     if method in PEERS:
         predicted = PEERS[method](problem, seed)
     else:
@@ -32,7 +33,7 @@ def measure(method: str, problem: targets.Problem, seed: int) -> dict[str, float
             low, high = model.predict_interval(level=0.9)
             inside = (low <= problem.y) & (problem.y <= high)
             found["coverage"] = 100 * float(inside[problem.unseen].mean())
-    return found | {"score": problem.score(predicted), "seconds": time.process_time() - began}
+    return found | {"score": problem.score(predicted), "seconds": time.perf_counter() - began}
 
 
 def table(runs: dict[tuple[str, float], dict[str, list[dict]]], methods: list[str]) -> str:
@@ -48,6 +49,14 @@ def table(runs: dict[tuple[str, float], dict[str, list[dict]]], methods: list[st
     return markdown(["target", "hidden", *methods, "lead", "estimate", "coverage"], lines)
 
 
+def times(graph: str, nodes: int) -> list[object]:
+    """The default's first fit, which compiles, and its second; then LightGBM's."""
+    problem = targets.load(graph, 0.5, 0, nodes)
+    jax.clear_caches()
+    runs = (measure(method, problem, 0) for method in ("auto", "auto", "LightGBM"))
+    return [graph, f"{len(problem.y):,}", *(f"{run['seconds']:.1f}" for run in runs)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--graphs", nargs="+", choices=GRAPHS, default=GRAPHS)
@@ -55,8 +64,13 @@ def main() -> None:
     parser.add_argument("--methods", nargs="+", default=["auto", *PEERS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--nodes", type=int, default=4000, help="of the synthetic graphs")
+    parser.add_argument("--times", action="store_true", help="time the fits, and score nothing")
     parser.add_argument("--records", type=Path, default=RESULTS / "many_labels.jsonl")
     options = parse(parser, graphs=GRAPHS[-2:], hidden=[0.5], seeds=[0], nodes=200)
+    if options.times:
+        header = ["graph", "nodes", "auto, first", "auto, second", "LightGBM"]
+        print(markdown(header, [times(graph, options.nodes) for graph in options.graphs]))
+        return
     records = Records(options.records)
     runs: dict[tuple[str, float], dict[str, list[dict]]] = {}
     for graph, hidden, seed in itertools.product(options.graphs, options.hidden, options.seeds):
