@@ -133,8 +133,9 @@ def as_embedding(embedder: Embedder, features: Features) -> Embedding:
     if mesh is not None:
         mean = features.depths.mean(axis=0)[:, :rank]
         return Embedding(join_rows(mean, features.nodes, mesh), jnp.asarray(vt))
-    first, *others = features.depths if is_traced(features) else np.asarray(features.depths)
-    mean = sum(others, first)[: features.nodes, :rank] / len(features.depths)
+    depths = features.depths if is_traced(features) else np.asarray(features.depths)
+    mean = depths[:, : features.nodes, :rank].sum(axis=0)
+    mean /= len(depths)  # In place on the host, where a large graph has little room for a copy.
     return jax.device_put(Embedding(mean, vt))
 
 
