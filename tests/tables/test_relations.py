@@ -99,9 +99,9 @@ def test_codes_remarks_and_scales_are_told_from_measurements_and_categories(rng)
     assert given.columns[0].kind == "numerical"
 
 
-def test_a_fill_at_the_end_of_its_range_does_not_hold_its_near_copy_back():
+def test_a_fill_near_the_end_of_its_range_does_not_hold_its_near_copy_back():
     encoder = ColumnEncoder.fit(pd.DataFrame({"wide": [0.5, 20.5], "narrow": [0.5, 10.5]}))
     copy = Equation(np.arange(2), np.array([-1.0, 1.0]), 0.0, np.ones(2), error=0.01)
-    filled = np.array([[15.0, 15.0], [4.0, 6.0]])
-    found = Relations(equations=[copy]).reconcile(encoder, np.full((2, 2), np.nan), filled)
-    assert found.tolist() == [[15, 10.5], [5, 5]]
+    filled = np.array([[15.0, 15.0], [15.0, 10.0], [4.0, 6.0]])
+    found = Relations(equations=[copy]).reconcile(encoder, np.full((3, 2), np.nan), filled)
+    assert found.tolist() == [[15, 10.5], [15, 10], [5, 5]]

@@ -104,12 +104,16 @@ class Relations:
         """`known`, with plausible fills near those in `filled` under which the equations hold."""
         holes, filled = np.isnan(known), encoder.plausible(filled)
         filled = np.where(holes, filled, known)
-        clipped = holes & ((filled <= encoder.ranges[0]) | (filled >= encoder.ranges[1]))
+        low, high = encoder.ranges
         for _ in range(_PROJECTIONS if self.equations else 0):
             for equation in self.equations:
-                # A fill that its range has cut short must not pull a near copy back with it.
-                is_spared = clipped[:, equation.places].any(axis=1) & (not equation.is_exact)
-                equation.project(filled, holes & ~is_spared[:, None])
+                places, before = equation.places, filled[:, equation.places]
+                equation.project(filled, holes)
+                if not equation.is_exact:
+                    # A fill that can't follow its near copy past its range must not hold it back.
+                    after = filled[:, places]
+                    beyond = holes[:, places] & ((after < low[places]) | (after > high[places]))
+                    filled[:, places] = np.where(beyond.any(axis=1, keepdims=True), before, after)
             filled = np.where(holes, np.clip(filled, *encoder.ranges), known)
         filled = np.where(holes, encoder.plausible(filled), known) if self.equations else filled
         for equation in self.equations:
