@@ -64,6 +64,15 @@ def test_padding_changes_nothing(problem):
     assert l1(solve(arguments, epsilon).histograms, solve(padded, epsilon).histograms) < 1e-6
 
 
+def test_the_amount_of_padding_compiles_nothing_outside_jit(rng, compilations):
+    histograms = random_histograms(rng, MEMBERS, BINS, "smooth")
+    for real in (38, 30):
+        compilations.clear()
+        ids = np.where(np.arange(MEMBERS) < real, np.arange(MEMBERS) % SEGMENTS, -1)
+        solve({"histograms": histograms, "segment_ids": ids}, 0.3)
+    assert compilations == []
+
+
 @pytest.mark.parametrize("tile_size", [1, 7, 16])
 @given(problems())
 def test_each_segment_stops_on_its_own_whatever_its_tile(tile_size, problem):

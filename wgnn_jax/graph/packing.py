@@ -10,9 +10,12 @@ from wgnn_jax.arrays import AnyArray, namespace
 _SPARE = 64
 
 
-def tightest(sizes: np.ndarray, count: int) -> int:
-    """The fewest slots, among a few numbers, with which `assign` fits all the segments."""
-    share = -(-int(sizes.sum()) // count)
+def tightest(sizes: np.ndarray, count: int, total: int) -> int:
+    """The fewest slots, among a few numbers, with which `assign` fits all the segments.
+
+    The numbers follow `total`, which counts any padding too, so that batches of one shape get one.
+    """
+    share = -(-total // count)
     slack = share // _SPARE + 1
     while sizes[assign(sizes, count, share + slack)].sum(axis=1).max() > share + slack:
         slack *= 2

@@ -150,7 +150,7 @@ def _bundles(
     for ids, devices in groups:
         count = devices * bundles
         ids = np.pad(ids, (0, count * each - len(ids)), constant_values=len(sizes) - 1)
-        packed = ids[assign(sizes[ids], count, tightest(sizes[ids], count))]
+        packed = ids[assign(sizes[ids], count, tightest(sizes[ids], count, int(sizes[ids].sum())))]
         slots = max(slots, int(sizes[packed].sum(axis=1).max()))
         dealt.append(packed.reshape(bundles, devices, each).swapaxes(0, 1).reshape(devices, -1))
     return np.vstack(dealt), (bundles, int(each), slots, longest)

@@ -208,7 +208,7 @@ def _known_tiles(starts: AnyArray, rows: AnyArray, size: int) -> Tiles:
     total, longest = len(rows), int(np.diff(starts).max())
     segments, count = Segments(rows, starts, longest), _tile_count(total, max(size, 2 * longest))
     sizes = np.pad(np.diff(starts), (0, -(len(starts) - 1) % count))
-    tiles = _pack(segments, count, min(total, tightest(sizes, count)))
+    tiles = _pack(segments, count, min(total, tightest(sizes, count, total)))
     with jax.ensure_compile_time_eval():
         return jax.tree.map(jnp.asarray, tiles)
 
