@@ -6,6 +6,7 @@ import importlib
 import inspect
 import io
 import logging
+import os
 import signal
 import sys
 
@@ -111,6 +112,8 @@ def main(arguments: list[str] | None = None) -> None:
     # Collecting the libraries' many objects, while they load and at exit, would take a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # By default OpenBLAS's idle threads spin for long, on cores that the compiler needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "8")
     # scikit-learn's base classes import it, which takes three times as long as all else in them.
     put_off("scipy.stats")
     # As for Ctrl-C, so that a draft is removed.
