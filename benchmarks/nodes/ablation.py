@@ -15,6 +15,7 @@ from benchmarks.nodes.cells import Cell, score, subgraph
 from benchmarks.nodes.variants import wgnn
 from benchmarks.options import parse
 from benchmarks.records import RESULTS, Records, markdown
+from wgnn_jax.graph.compiling import quick_jit
 from wgnn_jax.nodes import base_models, label_spreading
 
 CELLS = [
@@ -36,7 +37,7 @@ VARIANTS: dict[str, Any] = {
     "one hop": {"layers": 1, "hops": 1},
     "no fill along the graph": {"fill": "mean"},
     "no label spreading": mock.patch.object(
-        label_spreading, "scores", lambda sums, numerical: 0 * sums[1:]
+        label_spreading, "scores", quick_jit()(lambda sums, numerical: 0 * sums[1:])
     ),
     "no models for many labels": mock.patch.object(
         base_models, "has_many_labels", return_value=False
